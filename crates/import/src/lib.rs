@@ -1,0 +1,1 @@
+//! Reads tables into timed JSON rows.
