@@ -1,0 +1,109 @@
+//! Ed25519 keys, and the identity from which a home derives all of its own.
+
+use std::fmt;
+
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use borsh::{BorshDeserialize, BorshSerialize};
+use hkdf::Hkdf;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use zeroize::Zeroizing;
+
+/// An Ed25519 public key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+pub struct PublicKey(#[serde(with = "hex")] pub [u8; 32]);
+
+/// An Ed25519 signature.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Signature(pub [u8; 64]);
+
+impl PublicKey {
+    /// Whether this key signed `message`. Every signature on stored data is checked here, and strictly, so that no
+    /// two parties can disagree about one.
+    #[must_use]
+    pub fn signed(&self, message: &[u8], signature: &Signature) -> bool {
+        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
+        ed25519_dalek::VerifyingKey::from_bytes(&self.0).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// An Ed25519 private key.
+pub struct SigningKey(Ed25519KeyPair);
+
+impl SigningKey {
+    /// The key whose RFC 8032 seed is `seed`.
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed"))
+    }
+
+    /// The public half.
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.public_key().as_ref().try_into().expect("an Ed25519 key has 32 bytes"))
+    }
+
+    /// Signs `message`, which must start with a label that says what it is for.
+    pub fn sign(&self, message: &[u8]) -> Signature {
+        Signature(self.0.sign(message).as_ref().try_into().expect("an Ed25519 signature has 64 bytes"))
+    }
+
+    /// The key in PKCS #8 form, for TLS.
+    pub fn to_pkcs8(&self) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new(self.0.to_pkcs8v1().expect("an Ed25519 key has a PKCS #8 form").as_ref().to_vec())
+    }
+}
+
+/// The one secret of a home or a server. Every other private key is derived from it, so a backup of it also covers
+/// the logs that are made later.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Identity(#[serde(with = "hex")] [u8; 32]);
+
+impl Identity {
+    /// A new identity.
+    pub fn generate() -> Self {
+        Self(crate::random())
+    }
+
+    /// The key that owns logs and authenticates connections.
+    pub fn signing_key(&self) -> SigningKey {
+        SigningKey::from_seed(&self.derive(b"vinelog signing key v1", &[]))
+    }
+
+    /// The writer key of the log whose metadata holds `nonce`.
+    pub fn writer_key(&self, nonce: &[u8; 16]) -> SigningKey {
+        SigningKey::from_seed(&self.derive(b"vinelog writer key v1", nonce))
+    }
+
+    pub(crate) fn derive(&self, label: &[u8], context: &[u8]) -> Zeroizing<[u8; 32]> {
+        expand(&expander(&self.0), &[label, context])
+    }
+}
+
+impl Drop for Identity {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.0);
+    }
+}
+
+/// HKDF-SHA256 over a key that is already uniformly random.
+pub(crate) fn expander(key: &[u8; 32]) -> Hkdf<Sha256> {
+    Hkdf::from_prk(key).expect("32 bytes are a whole SHA-256 block of key")
+}
+
+pub(crate) fn expand(expander: &Hkdf<Sha256>, info: &[&[u8]]) -> Zeroizing<[u8; 32]> {
+    let mut key = Zeroizing::new([0; 32]);
+    expander.expand_multi_info(info, &mut *key).expect("32 bytes are within HKDF's range");
+    key
+}

@@ -1,0 +1,114 @@
+//! Encryption, receipts, descriptors and backups, with the wrong keys and with damaged bytes.
+
+use std::collections::BTreeMap;
+
+use vinelog_core::passphrase::{self, UnlockError};
+use vinelog_core::receipt::{self, ReceiptError};
+use vinelog_core::tree::{self, Summary, Tree};
+use vinelog_core::{
+    Descriptor, Identity, Invalid, LogId, Metadata, Name, PublicKey, Retention, Signature, VerifiedLog,
+};
+use vinelog_core::{encode, epoch};
+
+use crate::leaves;
+
+fn new_log(owner: &Identity, public: bool) -> VerifiedLog {
+    let name = Name::parse("room/temp", "main").unwrap();
+    Descriptor::create(owner, &name, "main", public, Retention::All, BTreeMap::new()).verify().unwrap()
+}
+
+/// The receipt of the second of two records, made with the key of the record at `key_index`.
+fn receipt_with_key_of(key_index: u64) -> (LogId, String) {
+    let owner = Identity::generate();
+    let log = new_log(&owner, false);
+    let keys = epoch::unwrap_keys(&log, &owner);
+    let sealed = keys.newest().unwrap().seal(&[7; 12], 0, &leaves([(1, "first"), (2, "second")]));
+    let mut tree = Tree::default();
+    tree.extend(&Summary::of(0, &sealed));
+    let writer = owner.writer_key(&log.metadata().nonce);
+    let checkpoint = tree.checkpoint().sign(&log.id(), &writer).verify(&log.id(), &writer.public()).unwrap();
+    let sealed: Vec<_> = sealed.iter().collect();
+    let key = keys.record_key(key_index, sealed[key_index as usize]).unwrap();
+    (log.id(), receipt::write(&log, &checkpoint, 1, sealed[1], Some(&key), &[tree::leaf_hash(sealed[0].bytes())]))
+}
+
+#[test]
+fn a_receipt_opens_its_record_and_no_other() {
+    let (id, text) = receipt_with_key_of(1);
+    let proven = receipt::check(text.as_bytes(), &id).unwrap();
+    assert_eq!((proven.n, proven.time_ns, &proven.data[..]), (2, 2, &b"second"[..]));
+    assert!(receipt::check(text.as_bytes(), &LogId([0; 32])).is_err());
+
+    let (id, text) = receipt_with_key_of(0);
+    let error = receipt::check(text.as_bytes(), &id).unwrap_err();
+    assert_eq!(error.to_string(), "the key is not the one that the record commits to");
+}
+
+#[test]
+fn a_receipt_survives_being_saved_on_windows_and_being_cosigned() {
+    let (id, text) = receipt_with_key_of(1);
+    let saved = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    for text in [&saved, text.trim_end(), &format!("{text}\u{2014} witness.example AAAAAAAA\n")] {
+        assert_eq!(receipt::check(text.as_bytes(), &id).unwrap().data, b"second");
+    }
+}
+
+#[test]
+fn no_changed_byte_of_a_receipt_goes_unnoticed() {
+    let (id, text) = receipt_with_key_of(1);
+    for position in 0..text.len() - 1 {
+        let mut bytes = text.clone().into_bytes();
+        bytes[position] ^= 2;
+        assert!(receipt::check(&bytes, &id).is_err(), "byte {position}");
+    }
+}
+
+#[test]
+fn only_the_owner_unwraps_and_a_new_salt_gives_a_new_key() {
+    let owner = Identity::generate();
+    let log = new_log(&owner, false);
+    assert!(epoch::unwrap_keys(&log, &Identity::generate()).newest().is_none());
+
+    let keys = epoch::unwrap_keys(&log, &owner);
+    let key_of = |salt, index| {
+        let sealed = keys.newest().unwrap().seal(&salt, index, &leaves([(0, "same")]));
+        *keys.record_key(index, sealed.iter().next().unwrap()).unwrap().0
+    };
+    assert_eq!(key_of([1; 12], 5), key_of([1; 12], 5));
+    assert_ne!(key_of([1; 12], 5), key_of([2; 12], 5));
+    assert_ne!(key_of([1; 12], 5), key_of([1; 12], 6));
+}
+
+#[test]
+fn no_changed_byte_of_a_descriptor_goes_unnoticed() {
+    let bytes = encode(new_log(&Identity::generate(), false).descriptor());
+    for position in 0..bytes.len() {
+        let mut bytes = bytes.clone();
+        bytes[position] ^= 1;
+        assert!(borsh::from_slice::<Descriptor>(&bytes).ok().is_none_or(|log| log.verify().is_err()), "{position}");
+    }
+}
+
+#[test]
+fn a_key_of_small_order_signs_nothing() {
+    // With the neutral point as key and as R, and S = 0, a lax verifier accepts any message.
+    let (mut key, mut signature) = ([0; 32], [0; 64]);
+    (key[0], signature[0]) = (1, 1);
+    assert!(!PublicKey(key).signed(b"anything", &Signature(signature)));
+}
+
+#[test]
+fn a_backup_needs_its_passphrase() {
+    let text = passphrase::lock(b"secret", "caf\u{e9}");
+    assert_eq!(**passphrase::unlock(&text.replace('\n', "\r\n"), "cafe\u{301}").unwrap(), *b"secret");
+    assert_eq!(passphrase::unlock(&text, "cafe").unwrap_err(), UnlockError::WrongPassphrase);
+}
+
+#[test]
+fn newer_formats_are_refused_by_name() {
+    let newer = |what| Invalid::Newer { what, version: 2 };
+    assert_eq!(Metadata::decode(br#"{"version":2,"novel":1}"#).unwrap_err(), newer("the log"));
+    assert_eq!(passphrase::unlock("vinelog-key-backup v2\n", "").unwrap_err(), newer("the backup").into());
+    let error = receipt::check(b"c2sp.org/tlog-proof@v2\n", &LogId([0; 32])).unwrap_err();
+    assert_eq!(error, ReceiptError::Invalid(newer("the receipt")));
+}
