@@ -1,7 +1,11 @@
-//! What the tests of several crates share: seeds, and the folder of real files.
+//! What the tests of several crates share: seeds, a disk that fails, and the folder of real files.
+
+mod sim_disk;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+
+pub use sim_disk::SimDisk;
 
 /// Runs `test` with each seed below `count`, and names the seed that fails. `VINELOG_TEST_SEEDS` multiplies the count.
 pub fn for_seeds(count: u64, mut test: impl FnMut(&mut fastrand::Rng)) {
