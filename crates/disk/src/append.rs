@@ -98,6 +98,9 @@ impl Appender {
     /// Makes all that was appended durable.
     pub fn sync(&mut self) -> io::Result<()> {
         self.clean()?;
+        if self.synced == self.end {
+            return Ok(());
+        }
         let synced = self.file.file.sync();
         self.undo_on_failure(synced)?;
         self.synced = self.end;
@@ -115,9 +118,7 @@ impl Appender {
 
     /// Gives back the padding and makes the marker durable, for a file that gets nothing more for now.
     pub fn finish(&mut self) -> io::Result<()> {
-        if self.dirty || self.synced < self.end {
-            self.sync()?;
-        }
+        self.sync()?;
         let marked = self.write_marker().is_ok();
         self.written = self.end + if marked { FRAME_HEADER_BYTES as u64 } else { 0 };
         self.file.file.resize(self.written)?;

@@ -1,0 +1,206 @@
+//! Appending: check a batch, stage it, and let one sync commit all that is staged.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
+
+use vinelog_core::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS};
+use vinelog_core::tree::{Summary, Tree};
+use vinelog_core::{Invalid, Leaves, SignedCheckpoint, VerifiedCheckpoint};
+use vinelog_disk::{Appender, Group};
+
+use crate::format::{self, Extent, LogKey, Place, SegmentId, Stamp};
+use crate::index::Position;
+use crate::{Log, Store, StoreError};
+
+/// Appends are refused while this many batches wait for the index, which happens only if it keeps failing.
+const MAX_UNINDEXED_BATCHES: usize = 200_000;
+
+/// A batch within the limits, hashed, with a checkpoint that the log's writer signed.
+pub struct CheckedBatch {
+    log: Arc<Log>,
+    leaves: Leaves,
+    summary: Summary,
+    checkpoint: VerifiedCheckpoint,
+}
+
+type Done = Box<dyn FnOnce(Result<(), StoreError>) + Send>;
+
+/// The batches that the next commit will write.
+#[derive(Default)]
+pub(crate) struct Staging {
+    group: Group,
+    batches: Vec<Staged>,
+    /// The trees of the logs that have batches staged or being written.
+    trees: HashMap<LogKey, Tree>,
+}
+
+struct Staged {
+    log: Arc<Log>,
+    checkpoint: VerifiedCheckpoint,
+    /// Its place is within the group. A batch that the log already reaches has none.
+    extent: Option<Extent>,
+    done: Done,
+}
+
+/// The end of the segments.
+#[derive(Default)]
+pub(crate) struct Writer {
+    /// The segment at `position`, unless it is finished or not yet made.
+    pub(crate) active: Option<Appender>,
+    pub(crate) position: Position,
+    pub(crate) unindexed: Unindexed,
+    /// Keeps its memory from one commit to the next.
+    spare: Group,
+}
+
+/// What the index has yet to hear of.
+#[derive(Default)]
+pub(crate) struct Unindexed {
+    pub(crate) logs: HashMap<LogKey, Arc<Log>>,
+    pub(crate) batches: usize,
+    pub(crate) dead_bytes: BTreeMap<SegmentId, u64>,
+}
+
+impl CheckedBatch {
+    /// Does the costly checks, which need no lock.
+    pub fn new(log: Arc<Log>, leaves: Leaves, checkpoint: SignedCheckpoint) -> Result<Self, Invalid> {
+        if !(1..=MAX_BATCH_RECORDS).contains(&leaves.count()) || leaves.bytes().len() > MAX_BATCH_BYTES {
+            return Err(Invalid::Content("a batch has from 1 to 4,096 records, and room for one of 1 MiB"));
+        }
+        let checkpoint = checkpoint.verify(&log.id(), &log.writer)?;
+        let first = checkpoint.size.checked_sub(leaves.count());
+        let first = first.ok_or(Invalid::Content("the batch has more records than its checkpoint"))?;
+        Ok(Self { summary: Summary::of(first, &leaves), log, leaves, checkpoint })
+    }
+}
+
+impl Store {
+    /// Queues a batch for the next [`Store::commit`], which calls `done` once the batch is durable or has failed.
+    /// A batch that the log already has succeeds without being stored again. The caller bounds how much it stages.
+    pub fn stage(
+        &self,
+        batch: CheckedBatch,
+        arrival_ms: u64,
+        done: impl FnOnce(Result<(), StoreError>) + Send + 'static,
+    ) -> Result<(), StoreError> {
+        let CheckedBatch { log, leaves, summary, checkpoint } = batch;
+        let mut staging = self.staging.lock();
+        let mut tree = match (log.state.lock(), staging.trees.get(&log.key)) {
+            (state, _) if state.deleted => return Err(StoreError::Deleted),
+            (state, _) if !state.tip.is_whole() => return Err(StoreError::Severed(state.tip.tree.size())),
+            (state, staged) => staged.unwrap_or(&state.tip.tree).clone(),
+        };
+        let (range, conflict) = (summary.range(), StoreError::Conflict { size: tree.size() });
+        let mut extent = None;
+        if range.end > tree.size() {
+            if range.start != tree.size() {
+                return Err(conflict);
+            }
+            tree.extend(&summary);
+            if tree.checkpoint() != *checkpoint {
+                return Err(conflict);
+            }
+            let signature = checkpoint.signed().signature;
+            let stamp = Stamp { log: log.key, first: range.start, end: range.end, arrival_ms, signature };
+            let place = format::push_batch(&mut staging.group, &stamp, &leaves, &summary);
+            staging.trees.insert(log.key, tree);
+            extent = Some(Extent { place, arrival_ms, summary });
+        }
+        staging.batches.push(Staged { log, checkpoint, extent, done: Box::new(done) });
+        Ok(())
+    }
+
+    /// Writes all that is staged with one sync, shows it to readers, and only then reports on each batch.
+    pub fn commit(&self) {
+        let mut writer = self.writer.lock();
+        let mut group = std::mem::take(&mut writer.spare);
+        let mut batches = {
+            let mut staging = self.staging.lock();
+            std::mem::swap(&mut staging.group, &mut group);
+            std::mem::take(&mut staging.batches)
+        };
+        let written = if group.is_empty() { Ok(()) } else { self.write(&mut writer, &mut group, &batches) };
+        group.clear();
+        writer.spare = group;
+        {
+            let mut staging = self.staging.lock();
+            if written.is_err() {
+                // What was staged meanwhile builds on what was just lost.
+                batches.append(&mut std::mem::take(&mut *staging).batches);
+            }
+            for batch in &batches {
+                if staging.trees.get(&batch.log.key).is_some_and(|tree| tree.size() == batch.log.size()) {
+                    staging.trees.remove(&batch.log.key);
+                }
+            }
+        }
+        drop(writer);
+        for batch in batches {
+            let repeated = |()| if batch.extent.is_some() { Ok(()) } else { self.check_repeat(&batch) };
+            let outcome = written.clone().and_then(repeated);
+            (batch.done)(outcome);
+        }
+    }
+
+    fn write(&self, writer: &mut Writer, group: &mut Group, batches: &[Staged]) -> Result<(), StoreError> {
+        if writer.unindexed.batches > MAX_UNINDEXED_BATCHES {
+            return Err(StoreError::Index("it has fallen too far behind".to_owned()));
+        }
+        if writer.position.offset >= self.sizes.segment_bytes {
+            writer.close_segment()?;
+        }
+        if writer.active.as_ref().is_none_or(|active| active.would_grow(group.len_bytes())) {
+            self.check_room(group.len_bytes())?;
+        }
+        let active = match &mut writer.active {
+            Some(active) => active,
+            none => {
+                let name = SegmentId { number: writer.position.segment, generation: 0 }.new_name()?;
+                let active = none.insert(Appender::create(&*self.disk, name, |_| Ok(()))?);
+                self.segments.add(name);
+                active
+            }
+        };
+        let offset = active.commit(group)?;
+        let segment = SegmentId::of(active.file().name());
+        writer.position.offset = active.end();
+        for batch in batches {
+            let Some(extent) = &batch.extent else { continue };
+            let place = Place { segment, offset: offset + extent.place.offset, ..extent.place };
+            batch.log.state.lock().link(Extent { place, ..extent.clone() }, batch.checkpoint.signed().signature);
+            writer.unindexed.add(&batch.log);
+        }
+        Ok(())
+    }
+
+    fn check_repeat(&self, batch: &Staged) -> Result<(), StoreError> {
+        let view = self.view(&batch.log)?;
+        match view.root_at(batch.checkpoint.size) {
+            Ok(root) if root == batch.checkpoint.root => Ok(()),
+            Ok(_) | Err(StoreError::Trimmed { .. }) => Err(StoreError::Conflict { size: view.head().checkpoint.size }),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Writer {
+    pub(crate) fn finish(&mut self) -> io::Result<()> {
+        self.active.as_mut().map_or(Ok(()), Appender::finish)
+    }
+
+    /// Ends the active segment. The next commit makes another.
+    pub(crate) fn close_segment(&mut self) -> io::Result<()> {
+        self.finish()?;
+        self.active = None;
+        self.position = Position { segment: self.position.segment + 1, offset: 0 };
+        Ok(())
+    }
+}
+
+impl Unindexed {
+    pub(crate) fn add(&mut self, log: &Arc<Log>) {
+        self.logs.entry(log.key).or_insert_with(|| log.clone());
+        self.batches += 1;
+    }
+}
