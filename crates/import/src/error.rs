@@ -83,6 +83,11 @@ pub enum ImportError {
     )]
     StrayQuote { line: u64 },
     #[error(
+        "line {line} is a whole row inside one pair of quotes\n\
+         hint: split the text into columns in the spreadsheet and export it again, or use the original file"
+    )]
+    QuotedRow { line: u64 },
+    #[error(
         "line {line} has {found} cell(s), but the header on line {header_line} calls for {expected}\n\
          hint: complete or delete the line, and put quotes around any cell that holds the separator"
     )]

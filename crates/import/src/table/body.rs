@@ -67,18 +67,23 @@ impl<R: Read> Body<R> {
     /// `Total` or `Max` may be a sensor's name, so the word counts only where data could not hold it.
     fn is_totals(&self, record: &Record) -> bool {
         let kinds = &self.header.kinds;
-        totals_label(record).is_some_and(|at| {
-            let is_first = record.cells().take(at).all(str::is_empty);
-            kinds.contains(&Kind::Date) || (is_first && kinds.get(at).is_some_and(|kind| kind.is_value()))
-        })
+        totals_label(record)
+            .is_some_and(|at| kinds.contains(&Kind::Date) || kinds.get(at).is_some_and(|kind| kind.is_value()))
     }
 
     fn check_width(&self, record: &Record) -> Result<(), ImportError> {
         let Header { widths, record: header, .. } = &self.header;
         let mut found = record.width();
-        if self.separator == Separator::None && !record.starts_quoted && Kind::of(record.cell(0)) == Kind::Text {
+        let marks = |record: &Record| record.cell(0).matches([',', ';', '\t']).count();
+        let is_lone_text = self.separator == Separator::None && Kind::of(record.cell(0)) == Kind::Text;
+        let is_wrapped = self.separator == Separator::None && record.starts_quoted && marks(header) > 0;
+        // `"Level, m"` above `"1,5"` is truly one column.
+        if is_wrapped && marks(header) == marks(record) && (is_lone_text || !header.cell(0).contains(", ")) {
+            return Err(ImportError::QuotedRow { line: record.line });
+        }
+        if is_lone_text && !record.starts_quoted {
             // The first lines held no separator, so a later one means that they were not the table.
-            found += record.cell(0).matches([',', ';', '\t']).count();
+            found += marks(record);
         }
         if widths.contains(&found) && record.used_width() <= widths[0] {
             return Ok(());

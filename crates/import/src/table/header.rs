@@ -50,8 +50,9 @@ impl Header {
         if record.line > MAX_PREAMBLE_LINES as u64 + 1 {
             return Err(ImportError::PreambleTooLong);
         }
-        // In a table of words alone, nothing sets units apart from data.
-        let unit_count = rows[at + 1..].iter().take_while(|row| typical.is_some() && row.is_units()).count();
+        // Where rows are labels and values, a short label and a unit look alike.
+        let may_have_units = typical.is_some_and(|row| row.starts_with_value() || row.date_position().is_some());
+        let unit_count = rows[at + 1..].iter().take_while(|row| may_have_units && row.is_units).count();
         let (units, body) = rows[at + 1..].split_at(unit_count);
 
         let row_numbers = typical.is_some_and(|row| has_row_numbers(&record, row, is_time));
@@ -124,7 +125,7 @@ fn above_data(rows: &[Shape], typical: &Shape, is_time: impl Fn(&str) -> bool) -
     }
 
     let is_under_names = |at: usize| {
-        let names = above[..at].iter().rfind(|row| !row.is_units());
+        let names = above[..at].iter().rfind(|row| !row.is_units);
         names.is_some_and(|row| row.is_words() && !row.is_note() && row.filled_count() >= above[at].filled_count())
     };
     let fits = |row: &Shape| {
@@ -136,8 +137,8 @@ fn above_data(rows: &[Shape], typical: &Shape, is_time: impl Fn(&str) -> bool) -
     };
     let candidates: Vec<_> = (0..first_data)
         .filter(|&at| above[at].is_words() && !above[at].is_labelled() && !is_title(&above[at]))
-        .filter(|&at| !(above[at].is_units() && is_under_names(at)))
-        .filter(|&at| !above[at].is_comment() || above[at + 1..].iter().all(|row| row.is_units() || !row.is_words()))
+        .filter(|&at| !(above[at].is_units && is_under_names(at)))
+        .filter(|&at| !above[at].is_comment() || above[at + 1..].iter().all(|row| row.is_units || !row.is_words()))
         .map(|at| {
             let row = &above[at];
             let names_time = row.record.cells().any(&is_time);
@@ -151,11 +152,19 @@ fn above_data(rows: &[Shape], typical: &Shape, is_time: impl Fn(&str) -> bool) -
     };
     let &(best, last) = candidates.iter().max().ok_or_else(no_header)?;
     let first = candidates.iter().find(|(rank, _)| *rank == best).map_or(last, |&(_, at)| at);
-    let is_timed = date_at.is_some() || best.1;
-    if first == last || is_timed || typical.kinds.len() == 1 {
+    let rival_of = |at: usize| ImportError::TwoHeaders { first: rows[at].record.line, second: rows[last].record.line };
+    // Dated rows under names are an earlier table, which must not pass for preamble.
+    let starts_table = |rows: &[Shape]| {
+        rows[0].is_words()
+            && rows[1..].iter().all(|row| row.date_position().is_some() && !row.is_note())
+            && rows[0].record.cells().any(&is_time)
+    };
+    if let Some(at) = above[..last].windows(3).position(starts_table) {
+        Err(rival_of(at))
+    } else if rows[first].record.cells().eq(rows[last].record.cells()) {
         Ok(last)
     } else if typical.starts_with_value() {
-        Err(ImportError::TwoHeaders { first: rows[first].record.line, second: rows[last].record.line })
+        Err(rival_of(first))
     } else {
         // Rows start with text here, so the later candidates are rows too.
         Ok(first)

@@ -27,7 +27,9 @@ impl Layout {
         }
         // Of equals, `max_by_key` keeps the last.
         let marks = Separator::MARKS.into_iter().rev().map(attempt);
-        let best = marks.max_by_key(|trial| (trial.fits(), trial.values, trial.split_rows)).expect("there are marks");
+        let best = marks
+            .max_by_key(|trial| (trial.fits(), trial.values, trial.split_rows, trial.layout.is_err()))
+            .expect("there are marks");
         if best.fits() && best.values > 0 {
             return best.layout;
         }
@@ -74,6 +76,7 @@ impl Trial {
         let layout = match (Header::find(&rows, separator, time), broken) {
             // The line that could not be split may have been the header.
             (Err(ImportError::NoHeader { line }), Some((at, error))) if at < line => Err(error),
+            (Ok(header), Some((at, error))) if header.kinds.is_empty() && at < header.record.line => Err(error),
             (Err(ImportError::OnlyNotes), Some((_, error))) => Err(error),
             (Err(error), _) => Err(error),
             (Ok(header), _) => {

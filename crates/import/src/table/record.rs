@@ -144,6 +144,11 @@ impl Splitter {
                 record.starts_quoted |= record.ends.is_empty();
             }
             record.text.push_str(cell.trim());
+            if separator == Separator::Spaces && record.ends.is_empty() && record.text == "#" && !is_last {
+                // A comment mark belongs to the first cell, as it does with any other separator.
+                record.text.push(' ');
+                continue;
+            }
             record.ends.push(record.text.len());
             if is_last {
                 return Ok(record);

@@ -1,7 +1,10 @@
 //! What a row looks like: data, names, units, totals or a note.
 
 use super::record::Record;
-use crate::{number::Number, time::Written};
+use crate::{
+    number::Number,
+    time::{Written, is_time_name},
+};
 
 const MISSING: [&str; 10] = ["n/a", "na", "nan", "null", "none", "inf", "-inf", "#n/a", "#div/0!", "#value!"];
 const TOTALS: [&str; 19] = [
@@ -67,11 +70,19 @@ impl Kind {
 pub struct Shape {
     pub record: Record,
     pub kinds: Vec<Kind>,
+    /// The cells are units or empty.
+    pub is_units: bool,
 }
 
 impl Shape {
     pub fn new(record: Record) -> Self {
-        Self { kinds: record.cells().map(Kind::of).collect(), record }
+        let kinds: Vec<_> = record.cells().map(Kind::of).collect();
+        let is_units = kinds.iter().all(|kind| matches!(kind, Kind::Text | Kind::Empty)) && {
+            // No list knows every unit, so a clear majority is enough, unless the row also names a time column.
+            let others = record.filled().filter(|cell| !is_unit(cell));
+            others.clone().count() * 4 <= record.filled().count() && !others.into_iter().any(is_time_name)
+        };
+        Self { record, kinds, is_units }
     }
 
     pub fn filled_count(&self) -> usize {
@@ -112,25 +123,23 @@ impl Shape {
     pub fn is_note(&self) -> bool {
         self.is_labelled() || self.is_comment()
     }
-
-    /// Whether every cell is a unit, a time format or a rule of dashes.
-    pub fn is_units(&self) -> bool {
-        let is_unit = |cell: &str| {
-            let lower = cell.to_lowercase();
-            (cell.starts_with(['(', '[']) && cell.ends_with([')', ']']))
-                || cell.chars().all(|c| "-–—=:".contains(c))
-                || (cell.chars().count() <= 10 && cell.contains(['°', '%', '/', 'µ', 'μ', '²', '³', '℃']))
-                || ["yyyy", "hh:mm"].iter().any(|format| lower.contains(format))
-                || is_among(cell, UNITS.split(' '))
-        };
-        let is_data = self.kinds.iter().any(|&kind| kind.is_value() || kind == Kind::Missing);
-        !is_data && self.record.filled().all(is_unit)
-    }
 }
 
-/// The position of a word such as `Total`, if that is the row's first word and it holds no date.
+/// Whether a cell is a unit, a time format or a rule of dashes.
+fn is_unit(cell: &str) -> bool {
+    let has_symbol = cell.contains(['°', '%', '/', 'µ', 'μ', '²', '³', '℃']);
+    let is_amount = cell.trim_start_matches("1/").starts_with(|c: char| c.is_ascii_digit());
+    let lower = cell.to_lowercase();
+    (cell.starts_with(['(', '[']) && cell.ends_with([')', ']']))
+        || cell.chars().all(|c| "-–—=:".contains(c))
+        || (has_symbol && !is_amount && cell.chars().count() <= 10)
+        || ["yyyy", "hh:mm"].iter().any(|format| lower.contains(format))
+        || is_among(cell, UNITS.split(' '))
+}
+
+/// The position of a word such as `Total`, if the row starts with one and holds no date.
 pub fn totals_label(record: &Record) -> Option<usize> {
-    let at = record.cells().position(|cell| cell.starts_with(char::is_alphabetic))?;
+    let at = record.cells().position(|cell| !cell.is_empty())?;
     let is_totals = is_among(record.cell(at).trim_end_matches(':'), TOTALS);
     (is_totals && record.cells().all(|cell| Kind::of(cell) != Kind::Date)).then_some(at)
 }

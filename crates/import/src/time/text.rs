@@ -53,7 +53,9 @@ pub struct Clock {
 
 impl Written {
     pub fn parse(text: &str) -> Option<Self> {
-        if text.len() > MAX_TIME_BYTES {
+        // Most cells are plain numbers, and no time has so little besides digits.
+        let mut marks = text.bytes().filter(|byte| !byte.is_ascii_digit());
+        if text.len() > MAX_TIME_BYTES || matches!((marks.next(), marks.next()), (None | Some(b'.' | b','), None)) {
             return None;
         }
         let text = narrow(text);
