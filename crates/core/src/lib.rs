@@ -15,6 +15,7 @@ pub mod passphrase;
 pub mod receipt;
 pub mod seal;
 pub mod tree;
+pub mod versioned;
 
 pub use checkpoint::{Checkpoint, SignedCheckpoint, VerifiedCheckpoint};
 pub use descriptor::{Deletion, Descriptor, VerifiedLog};
@@ -22,6 +23,9 @@ pub use keys::{Identity, PublicKey, Signature, SigningKey};
 pub use leaves::{Leaf, Leaves};
 pub use metadata::{LogId, Metadata, Retention};
 pub use name::{Name, Pattern};
+
+/// The registry that a network starts with.
+pub const MAIN_REGISTRY: &str = "main";
 
 /// The version of the metadata, record, receipt and backup formats.
 pub const FORMAT_VERSION: u8 = 1;

@@ -8,7 +8,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_METADATA_BYTES;
-use crate::{Invalid, PublicKey};
+use crate::{Invalid, PublicKey, versioned};
 
 /// What is fixed about a log when it is made. It is encoded as JSON, and those bytes are never encoded anew.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,16 +58,10 @@ impl Metadata {
 
     /// Reads encoded metadata.
     pub fn decode(bytes: &[u8]) -> Result<Self, Invalid> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
         if bytes.len() > MAX_METADATA_BYTES {
             return Err(Invalid::Content("the log's metadata is longer than 16 KiB"));
         }
-        let malformed = |_| Invalid::Content("the log's metadata is malformed");
-        crate::check_version("the log", serde_json::from_slice::<Versioned>(bytes).map_err(malformed)?.version)?;
-        serde_json::from_slice(bytes).map_err(malformed)
+        versioned::decode_named("the log", bytes)
     }
 }
 

@@ -42,6 +42,16 @@ pub struct Audit {
     pub records: u64,
     /// What is wrong.
     pub findings: Vec<Finding>,
+    /// How many of the findings are failures of the index.
+    index_failures: usize,
+}
+
+impl Audit {
+    /// Whether rebuilding the index would help and lose nothing. Where a segment is damaged or missing, the index may
+    /// hold the only copy of some hashes.
+    pub fn blames_index(&self) -> bool {
+        self.index_failures > 0 && self.index_failures == self.findings.len()
+    }
 }
 
 impl Store {
@@ -59,7 +69,10 @@ impl Store {
             };
             match self.audit_log(&log, &mut report) {
                 Ok(records) => audit.records += records,
-                Err(error) => report(&error),
+                Err(error) => {
+                    report(&error);
+                    audit.index_failures += usize::from(matches!(error, StoreError::Index(_)));
+                }
             }
         }
         Ok(audit)

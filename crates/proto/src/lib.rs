@@ -1,0 +1,21 @@
+//! The wire: gRPC definitions, their conversions to `vinelog-core`'s types, and the TLS that carries them.
+
+mod convert;
+pub mod tls;
+
+/// The generated messages and services. `vinelog.proto` documents them.
+#[allow(missing_docs)]
+pub mod v1 {
+    tonic::include_proto!("vinelog.v1");
+}
+
+pub use convert::{join_hashes, log_id, split_hashes};
+
+/// The longest message that holds records.
+pub const MAX_RECORDS_MESSAGE_BYTES: usize = 2 << 20;
+/// The longest request that anyone at all may send.
+pub const MAX_REQUEST_BYTES: usize = 8 << 10;
+/// How much one stream may have unread. A connection's window is far larger, so one unread stream blocks no other.
+pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// The longest HTTP/2 frame. The default of 16 KiB makes large reads slow.
+pub const MAX_FRAME_BYTES: u32 = 256 << 10;
