@@ -1,0 +1,80 @@
+//! Named cursors: for each log, the leaf index at which a reader goes on.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use vinelog_core::limits::MAX_NAME_BYTES;
+use vinelog_core::{LogId, Pattern};
+
+use super::{Cell, file_name, make_parent};
+use crate::{Error, Home, Result};
+
+/// A cursor as one reader holds it. Its methods block.
+pub(crate) struct Cursor {
+    folder: PathBuf,
+    /// Exists once the cursor has a place in every log that its pattern matched at the start.
+    started: Cell<()>,
+    _lock: File,
+}
+
+impl Home {
+    /// Takes the cursor `name` for reading one log.
+    pub(crate) fn log_cursor(&self, name: &str, log: &LogId) -> Result<Cursor> {
+        self.cursor(name, &log.to_string())
+    }
+
+    /// Takes the cursor `name` for reading a pattern.
+    pub(crate) fn pattern_cursor(&self, name: &str, pattern: &Pattern) -> Result<Cursor> {
+        self.cursor(name, &file_name(pattern.folded()))
+    }
+
+    /// Moves every cursor that is past `size` in a log back to it.
+    pub(crate) fn rewind_cursors(&self, log: &LogId, size: u64) -> Result<()> {
+        for cursor in self.list("cursors")? {
+            let place = place(&self.0.join("cursors").join(cursor), log);
+            if place.get()?.is_some_and(|next| next > size) {
+                place.set(size)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn cursor(&self, name: &str, source: &str) -> Result<Cursor> {
+        if name.is_empty() || name.len() > MAX_NAME_BYTES {
+            return Err(Error::bad_input("a cursor's name has from 1 to 255 bytes"));
+        }
+        let folder = self.0.join("cursors").join(file_name(name));
+        let path = folder.join(format!("{source}.lock"));
+        make_parent(&path)?;
+        let lock = vinelog_disk::open_private(&path).map_err(Error::at(&path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Cursor { started: Cell::new(folder.join(format!("{source}.started"))), folder, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Failed(format!(
+                "another reader is using the cursor {name:?}\nhint: give each reader a cursor of its own"
+            ))),
+            Err(TryLockError::Error(error)) => Err(Error::at(&path)(error)),
+        }
+    }
+}
+
+impl Cursor {
+    pub(crate) fn get(&self, log: &LogId) -> Result<Option<u64>> {
+        place(&self.folder, log).get()
+    }
+
+    pub(crate) fn set(&self, log: &LogId, next: u64) -> Result<()> {
+        place(&self.folder, log).set(next)
+    }
+
+    pub(crate) fn has_started(&self) -> Result<bool> {
+        Ok(self.started.get()?.is_some())
+    }
+
+    pub(crate) fn mark_started(&self) -> Result<()> {
+        self.started.set(())
+    }
+}
+
+fn place(folder: &Path, log: &LogId) -> Cell<u64> {
+    Cell::new(folder.join(log.to_string()))
+}

@@ -1,0 +1,84 @@
+//! What the user should know, although nothing failed.
+
+use std::fmt;
+
+use crate::Error;
+use crate::error::{first_line, records};
+
+/// An event that [`Options::on_notice`](crate::Options::on_notice) is told of. Each `log` is the log's full name.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A home without a network has pinned the first server that it met.
+    Pinned {
+        /// The server's address.
+        address: String,
+        /// The server's key, in hex.
+        key: String,
+    },
+    /// A writer or a follower lost its server, and keeps trying.
+    Offline(Error),
+    /// It has a server again.
+    Online,
+    /// Trimming has taken the proof that the log extends what this home saw before.
+    Unprovable {
+        /// The log.
+        log: String,
+        /// The size that this home saw.
+        seen: u64,
+    },
+    /// The server has records that this home did not sign, and the writer goes on after them.
+    CaughtUp {
+        /// The log.
+        log: String,
+        /// Its size on the server.
+        size: u64,
+        /// How many records that waited here were set aside.
+        set_aside: u64,
+    },
+    /// The journal is damaged on this machine's disk.
+    JournalDamaged {
+        /// The log.
+        log: String,
+        /// How many records were lost, if any are known to be.
+        lost: u64,
+    },
+    /// Another process has been writing to the log for a while, and this one waits for its turn.
+    Waiting {
+        /// The log.
+        log: String,
+    },
+    /// A log that a pattern followed was deleted.
+    Deleted {
+        /// The log.
+        log: String,
+    },
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pinned { address, key } => write!(f, "first contact with {address}; its key {key} is now pinned"),
+            Self::Offline(cause) => write!(f, "{}; trying again", first_line(cause)),
+            Self::Online => write!(f, "connected again"),
+            Self::Unprovable { log, seen } => write!(
+                f,
+                "{log} is trimmed past the {} that this home saw, so it can no longer be proved to extend them",
+                records(*seen)
+            ),
+            Self::CaughtUp { log, size, set_aside } => {
+                write!(f, "{log} has records that this home did not write; going on after record {size}")?;
+                if *set_aside > 0 {
+                    write!(f, "\n{}", Error::SetAside { log: log.clone(), count: *set_aside })?;
+                }
+                Ok(())
+            }
+            Self::JournalDamaged { log, lost: 0 } => write!(f, "the journal of {log} is damaged; check this disk"),
+            Self::JournalDamaged { log, lost } => {
+                write!(f, "the journal of {log} is damaged, and has lost {}; check this disk", records(*lost))
+            }
+            Self::Waiting { log } => write!(f, "waiting for another process that is writing to {log}"),
+            Self::Deleted { log } => write!(f, "{log} was deleted"),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A run of records as the server sent it, and what it takes to trust and open it.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use vinelog_core::tree::{self, Hash, TimeSpan};
+use vinelog_core::{Leaves, VerifiedCheckpoint};
+
+use crate::{Log, Result};
+
+/// A verified record.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Record {
+    /// The log that it is in.
+    pub log: Log,
+    /// Its number, from 1.
+    pub n: u64,
+    /// The writer's time, in nanoseconds since 1970.
+    pub time_ns: i64,
+    /// Its payload. It shares memory with the records around it, so copy it to keep it for long.
+    pub data: Bytes,
+}
+
+/// Records that are not verified yet.
+pub(crate) struct Chunk {
+    pub(super) log: Log,
+    pub(super) checkpoint: VerifiedCheckpoint,
+    pub(super) first: u64,
+    pub(crate) leaves: Leaves,
+    pub(super) proof: Vec<Hash>,
+}
+
+/// Which records of a chunk are wanted, and which must prove that no other is.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Sieve {
+    pub(super) times: Option<TimeSpan>,
+    /// The leaf index of a record that must be earlier than all that is wanted.
+    pub(super) earlier: Option<u64>,
+    /// And of one that must be later.
+    pub(super) later: Option<u64>,
+}
+
+impl Record {
+    /// The writer's time.
+    pub fn time(&self) -> Timestamp {
+        timestamp(self.time_ns)
+    }
+}
+
+impl Chunk {
+    pub(super) fn end(&self) -> u64 {
+        self.first + self.leaves.count()
+    }
+
+    /// Checks that the writer signed these records, in this place.
+    pub(super) fn verify(&self) -> Result<()> {
+        tree::check_range(&self.proof, self.first, &self.leaves, self.checkpoint.size, &self.checkpoint.root).map_err(
+            |_| {
+                let detail = match self.leaves.count() {
+                    1 => "it is not the record that the writer signed".to_owned(),
+                    _ => format!(
+                        "records {} to {} are not all those that the writer signed\n\
+                     hint: `vinelog verify` names the first bad one",
+                        self.first + 1,
+                        self.end()
+                    ),
+                };
+                self.log.altered_at(self.first, detail)
+            },
+        )
+    }
+
+    /// Verifies the records, and decrypts those that are wanted.
+    pub(super) fn open(&self, sieve: Sieve) -> Result<Vec<Record>> {
+        self.verify()?;
+        let (keys, times) = (self.log.keys()?, sieve.times.unwrap_or(TimeSpan::ALL));
+        let mut plain = Vec::with_capacity(if keys.is_some() { self.leaves.bytes().len() } else { 0 });
+        let mut places = Vec::with_capacity(self.leaves.count() as usize);
+        for (index, leaf) in (self.first..).zip(self.leaves.iter()) {
+            let (is_earlier, is_later) = (leaf.time_ns() < times.min, leaf.time_ns() > times.max);
+            if (sieve.earlier == Some(index) && !is_earlier) || (sieve.later == Some(index) && !is_later) {
+                return Err(self.log.altered_at(index, "the server left records out of the time range"));
+            }
+            if is_earlier || is_later {
+                continue;
+            }
+            let start = plain.len();
+            if let Some(keys) = keys {
+                let opened = keys.record_key(index, leaf).and_then(|key| key.open(leaf, &mut plain));
+                opened.map_err(|invalid| self.log.altered_at(index, invalid))?;
+            }
+            places.push((index, leaf, start..plain.len()));
+        }
+        let plain = Bytes::from(plain);
+        let records = places.into_iter().map(|(index, leaf, place)| {
+            let data = if keys.is_some() { plain.slice(place) } else { self.leaves.bytes().slice_ref(leaf.stored()) };
+            Record { log: self.log.clone(), n: index + 1, time_ns: leaf.time_ns(), data }
+        });
+        Ok(records.collect())
+    }
+}
+
+pub(super) fn timestamp(time_ns: i64) -> Timestamp {
+    Timestamp::from_nanosecond(time_ns.into()).expect("64 bits of nanoseconds are within jiff's range")
+}

@@ -1,0 +1,199 @@
+//! Fetching a range of a log, across lost connections, with no gap and no repeat.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use tonic::Streaming;
+use vinelog_core::{Leaves, SignedCheckpoint};
+use vinelog_proto::{split_hashes, v1};
+
+use super::chunk::Chunk;
+use crate::head::Head;
+use crate::link::{Backoff, Channel};
+use crate::{Error, Log, Notice, Result};
+
+/// How long a server has to send a chunk that it owes.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Cancelling [`Scan::next`] may lose what it was fetching; go on with a new scan from the last step.
+pub(super) struct Scan {
+    log: Log,
+    next: u64,
+    to: u64,
+    follow: bool,
+    /// The last head that was accepted, by this scan or one before it.
+    pub(super) head: Option<Head>,
+    source: Option<Source>,
+    /// A chunk that came with the news of a trim.
+    held: Option<v1::Chunk>,
+    /// Whether the scan has moved since its last failure.
+    has_moved: bool,
+}
+
+struct Source {
+    channel: Channel,
+    replies: Streaming<v1::ReadReply>,
+    /// What the next head is proved against.
+    known: SignedCheckpoint,
+    has_head: bool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every step is a chunk")]
+pub(super) enum Step {
+    Chunk(Chunk),
+    /// These leaf indexes were trimmed.
+    Missed(Range<u64>),
+}
+
+/// Waits for a server to come back, and tells the user once that it is gone and once that it is back.
+#[derive(Default)]
+pub(super) struct Patience(Option<Backoff>);
+
+impl Scan {
+    /// Without `follow`, the scan ends where the log does when it starts. `head` is one that its records must extend.
+    pub(super) fn new(log: &Log, range: Range<u64>, follow: bool, head: Option<Head>) -> Self {
+        let (log, next, to) = (log.clone(), range.start, range.end);
+        Self { log, next, to, follow, head, source: None, held: None, has_moved: true }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Step>> {
+        let mut patience = Patience::default();
+        loop {
+            match self.step(&mut patience).await {
+                Err(Error::Unreachable(_)) if std::mem::take(&mut self.has_moved) => {}
+                Err(error) if self.follow => patience.wait_out(self.log.client(), error).await?,
+                step => return step,
+            }
+            self.source = None;
+        }
+    }
+
+    async fn step(&mut self, patience: &mut Patience) -> Result<Option<Step>> {
+        loop {
+            if let Some(chunk) = self.held.take().filter(|_| self.next < self.to) {
+                return self.take(chunk).map(|chunk| Some(Step::Chunk(chunk)));
+            }
+            let current = self.head.filter(|_| self.source.as_ref().is_some_and(|source| source.has_head));
+            if self.next >= self.to {
+                return Ok(None);
+            }
+            match current {
+                Some(head) if self.next >= head.size() && head.severed => {
+                    return Err(self
+                        .log
+                        .altered_at(head.size(), "the rest of the log is damaged on the server's disk"));
+                }
+                Some(head) if self.next >= head.size() && !self.follow => return Ok(None),
+                _ => {}
+            }
+            let is_owed = current.is_none_or(|head| self.next < head.size());
+            let v1::ReadReply { head, chunk } = self.receive(is_owed).await?;
+            if head.is_some() || current.is_none() {
+                self.accept(head).await?;
+                patience.end(self.log.client());
+            } else if chunk.is_none() {
+                return Err(self.log.altered("the server sent an empty reply"));
+            }
+            self.held = chunk;
+            let first = self.head.map_or(0, |head| head.first.min(self.to));
+            if first > self.next {
+                return Ok(Some(Step::Missed(std::mem::replace(&mut self.next, first)..first)));
+            }
+        }
+    }
+
+    async fn receive(&mut self, is_owed: bool) -> Result<v1::ReadReply> {
+        let source = match &mut self.source {
+            Some(source) => source,
+            none => {
+                let known = self.log.seen()?;
+                let (log, known_size) = (self.log.wire_id(), known.checkpoint.size);
+                let request = v1::ReadRequest { log, known_size, from: self.next, to: self.to, follow: self.follow };
+                let read = |channel: Channel| {
+                    let request = request.clone();
+                    async move { Ok(channel.logs().read(request).await?.map(|replies| (channel, replies))) }
+                };
+                let (channel, replies) =
+                    self.log.link().call(read).await.map_err(|failure| self.log.failed(failure))?;
+                none.insert(Source { channel, replies, known, has_head: false })
+            }
+        };
+        let limit = if is_owed { CHUNK_TIMEOUT } else { Duration::MAX };
+        let reply = self.log.link().wait(&source.channel, limit, source.replies.message()).await;
+        match reply.map_err(|failure| self.log.failed(failure))? {
+            Some(reply) => Ok(reply),
+            // A connection that closes can look like a stream that ends. One that ends again, unmoved, is the server's doing.
+            None if self.has_moved || !is_owed || !source.has_head => Err(source.channel.lost("it ended the stream")),
+            None => Err(self.log.altered_at(self.next, "the server leaves it out")),
+        }
+    }
+
+    async fn accept(&mut self, head: Option<v1::Head>) -> Result<()> {
+        let source = self.source.as_mut().expect("a head comes from a source");
+        let head = self.log.accept(&source.known, head).await?;
+        let checkpoint = head.checkpoint.signed();
+        // The home may have been told to trust another history than the one that this reader has delivered.
+        if let Some(delivered) = self.head.map(|head| head.checkpoint.signed()).filter(|own| *own != source.known) {
+            self.log.check_extends(&delivered, &checkpoint).await?;
+        }
+        (source.known, source.has_head, self.head) = (checkpoint, true, Some(head));
+        if !self.follow && !head.severed {
+            self.to = self.to.min(head.size());
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, chunk: v1::Chunk) -> Result<Chunk> {
+        let checkpoint = self.head.expect("a head comes before the first chunk").checkpoint;
+        let malformed = |invalid| self.log.altered_at(self.next, invalid);
+        let proof = split_hashes(&chunk.proof).map_err(malformed)?.to_vec();
+        let leaves = Leaves::parse(chunk.records).map_err(malformed)?;
+        if !(1..=self.to - self.next).contains(&leaves.count()) {
+            return Err(self.log.altered_at(self.next, "the server sent other records than were asked for"));
+        }
+        let chunk = Chunk { log: self.log.clone(), checkpoint, first: self.next, leaves, proof };
+        (self.next, self.has_moved) = (chunk.end(), true);
+        Ok(chunk)
+    }
+}
+
+impl Patience {
+    /// Pauses if `error` may pass, and otherwise returns it.
+    pub(super) async fn wait_out(&mut self, client: &crate::Client, error: Error) -> Result<()> {
+        if !matches!(error, Error::Unreachable(_)) {
+            return Err(error);
+        }
+        let backoff = self.0.get_or_insert_with(|| {
+            client.notify(Notice::Offline(error));
+            Backoff::default()
+        });
+        tokio::time::sleep(backoff.pause()).await;
+        Ok(())
+    }
+
+    pub(super) fn end(&mut self, client: &crate::Client) {
+        if self.0.take().is_some() {
+            client.notify(Notice::Online);
+        }
+    }
+}
+
+impl Log {
+    /// The one verified record at a leaf index.
+    pub(crate) async fn fetch(&self, index: u64) -> Result<Chunk> {
+        let mut scan = Scan::new(self, index..index + 1, false, None);
+        match scan.next().await? {
+            Some(Step::Chunk(chunk)) => chunk.verify().map(|()| chunk),
+            Some(Step::Missed(missed)) => Err(self.trimmed(missed)),
+            None => Err(self.no_record(index, scan.head.map_or(0, |head| head.size()))),
+        }
+    }
+
+    pub(super) fn trimmed(&self, missed: Range<u64>) -> Error {
+        Error::Trimmed { log: self.name().to_string(), missed: missed.start + 1..=missed.end }
+    }
+
+    pub(super) fn no_record(&self, index: u64, size: u64) -> Error {
+        Error::NotFound(format!("{} has no record {}: it has {}", self.name(), index + 1, crate::error::records(size)))
+    }
+}

@@ -1,0 +1,429 @@
+//! The task behind a writer: it moves records from the inbox through the journal to the server.
+//!
+//! It has the journal only while it is busy, so that other processes can write the same log. It lets go of it only
+//! when nobody awaits an acknowledgement from it.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use vinelog_proto::v1::Reason;
+
+use super::inbox::{Inbox, Outcome};
+use super::lease::Lease;
+use super::reconcile::{Keys, Standing};
+use super::stream::AppendStream;
+use crate::journal::{Journal, Outgoing, Parcel, Position, State};
+use crate::link::{Backoff, Failure};
+use crate::{Bookmarks, Error, Log, Notice, Result};
+
+/// How long the journal is kept after the last acknowledgement, in case more records follow.
+const LINGER: Duration = Duration::from_millis(5);
+/// How often a busy writer looks whether another process waits.
+const TURN: Duration = Duration::from_millis(50);
+/// The server may refuse a batch for one that it has not yet synced, and so does not yet show.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
+const MAX_CONFLICTS: u32 = 10;
+
+pub(super) struct Driver {
+    log: Log,
+    keys: Arc<Keys>,
+    inbox: Arc<Inbox>,
+    lease: Lease,
+    /// Who waits for which journaled records, oldest first.
+    pending: VecDeque<Pending>,
+    /// Whether any record has come from this writer.
+    has_written: bool,
+    /// Whether the session has had an acknowledgement, or had none to wait for.
+    has_progressed: bool,
+    is_offline: bool,
+    has_told_offline: bool,
+}
+
+struct Pending {
+    start: Position,
+    is_flush: bool,
+    outcome: Outcome,
+}
+
+/// Why a session ended.
+enum End {
+    Closed,
+    /// Another process has had the journal.
+    Stale,
+    Conflict,
+    Failed(Error),
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Driver {
+    /// Compares the journal with the server, if there is one, and starts the task.
+    pub(super) async fn start(log: &Log, inbox: Arc<Inbox>) -> Result<(tokio::task::JoinHandle<()>, Arc<Bookmarks>)> {
+        let (lease, keys) = (Lease::new(log).await?, Keys::of(log)?);
+        let (log, pending) = (log.clone(), VecDeque::new());
+        let mut driver = Self {
+            log,
+            keys,
+            inbox,
+            lease,
+            pending,
+            has_written: false,
+            has_progressed: false,
+            is_offline: false,
+            has_told_offline: false,
+        };
+        let stream = match driver.connect().await {
+            Err(error) if !matches!(error, Error::Unreachable(_)) => return Err(error),
+            stream => stream,
+        };
+        driver.lease.hold().await?;
+        driver.is_offline = stream.is_err();
+        driver.report();
+        let bookmarks = driver.state().bookmarks.clone();
+        Ok((tokio::spawn(driver.run(stream)), bookmarks))
+    }
+
+    async fn run(mut self, mut stream: Result<AppendStream>) {
+        let (mut backoff, mut conflicts) = (Backoff::default(), 0);
+        loop {
+            self.has_progressed = false;
+            let end = match stream {
+                Ok(stream) => self.session(stream).await.err().unwrap_or(End::Closed),
+                Err(error) => End::Failed(error),
+            };
+            if self.has_progressed {
+                (backoff, conflicts) = (Backoff::default(), 0);
+            }
+            let cause = match end {
+                End::Closed => break,
+                End::Stale => None,
+                End::Conflict if conflicts < MAX_CONFLICTS => {
+                    tokio::time::sleep(CONFLICT_PAUSE * conflicts).await;
+                    conflicts += 1;
+                    None
+                }
+                End::Conflict => {
+                    Some(Error::Failed("the server refuses batches that continue its own head".to_owned()))
+                }
+                End::Failed(error) => Some(error),
+            };
+            let goes_on = match cause {
+                Some(cause) if is_passing(&cause) => self.wait_out(cause, &mut backoff).await,
+                Some(cause) => Err(cause),
+                None => Ok(true),
+            };
+            match goes_on {
+                Ok(true) => stream = self.connect().await,
+                Ok(false) => break,
+                Err(error) => return self.stop(error).await,
+            }
+        }
+        self.lease.release(true).await;
+    }
+
+    /// Compares heads, and sends again what the server lacks.
+    async fn connect(&mut self) -> Result<AppendStream> {
+        // Dialling may take long, and needs no journal.
+        self.log.link().channel().await?;
+        self.lease.hold().await?;
+        let standing = Standing::ask(&self.log, self.lease.journal().state()).await?;
+        self.acknowledge(standing.own_size)?;
+        let keys = self.keys.clone();
+        let unacknowledged = match standing.is_foreign() {
+            false if self.state().signed.is_empty() => Some(Vec::new()),
+            false => self.lease.work(move |journal| journal.unacknowledged(&keys.signer())).await?,
+            true => None,
+        };
+        if unacknowledged.is_none() {
+            self.catch_up(&standing).await?;
+        }
+        let stream = AppendStream::open(&self.log).await.map_err(|failure| self.log.failed(failure))?;
+        stream.send(unacknowledged.unwrap_or_default());
+        Ok(stream)
+    }
+
+    /// Goes on from the server's head, which is another writer's or lies before batches that damage has taken.
+    async fn catch_up(&mut self, standing: &Standing) -> Result<()> {
+        let (log, waiting) = (self.log.name().to_string(), self.state().backlog().waiting);
+        standing.adopt(&self.log, &mut self.lease, standing.is_foreign()).await?;
+        if !standing.is_foreign() {
+            return Ok(());
+        }
+        if waiting == 0 || !self.has_written {
+            self.log.client().notify(Notice::CaughtUp { log, size: standing.head.size(), set_aside: waiting });
+            return Ok(());
+        }
+        // Later records must not overtake those that were set aside, so this writer ends here and keeps them too.
+        self.inbox.refuse(&Error::SetAside { log: log.clone(), count: waiting });
+        self.commit(false).await?;
+        standing.adopt(&self.log, &mut self.lease, true).await?;
+        Err(Error::SetAside { log, count: self.state().backlog().set_aside })
+    }
+
+    /// Sends and collects acknowledgements, until the writer is closed and nothing waits.
+    async fn session(&mut self, mut stream: AppendStream) -> Result<(), End> {
+        let (mut turn_began, mut is_yielding) = (Instant::now(), false);
+        loop {
+            if turn_began.elapsed() > TURN {
+                (turn_began, is_yielding) = (Instant::now(), self.lease.is_wanted());
+            }
+            if !is_yielding && !self.inbox.is_empty() {
+                stream.send(self.commit(true).await?);
+            } else if self.lease.journal().can_sign() && !(is_yielding && self.pending.is_empty()) {
+                stream.send(self.write(Vec::new(), true).await?);
+            } else if let Some((size, bytes)) = self.oldest_in_flight(0) {
+                tokio::select! {
+                    biased;
+                    ack = stream.ack(size, bytes) => ack.map_err(|failure| self.refused(failure))?,
+                    () = self.inbox.filled.notified(), if !is_yielding => continue,
+                }
+                self.take_acks(&mut stream, 1)?;
+                continue;
+            } else {
+                self.note_progress();
+                if is_yielding || !self.lingers().await {
+                    if !self.rest(&mut stream).await? {
+                        return Ok(());
+                    }
+                    (turn_began, is_yielding) = (Instant::now(), false);
+                }
+                continue;
+            }
+            self.take_acks(&mut stream, 0)?;
+        }
+    }
+
+    /// Notes the `known` acknowledgements that have come, and those that need no waiting for.
+    fn take_acks(&mut self, stream: &mut AppendStream, mut known: usize) -> Result<(), End> {
+        let mut outcome = Ok(());
+        while let Some((size, bytes)) = self.oldest_in_flight(known).filter(|_| outcome.is_ok()) {
+            let Some(ack) = stream.ack(size, bytes).now_or_never() else { break };
+            known += usize::from(ack.is_ok());
+            outcome = ack;
+        }
+        if let Some((size, _)) = known.checked_sub(1).and_then(|last| self.oldest_in_flight(last)) {
+            self.acknowledge(size)?;
+            self.note_progress();
+        }
+        outcome.map_err(|failure| self.refused(failure))
+    }
+
+    /// Whether more records come at once.
+    async fn lingers(&self) -> bool {
+        let mut over = pin!(tokio::time::sleep(LINGER));
+        while self.inbox.is_empty() && !self.inbox.is_finished() {
+            tokio::select! {
+                biased;
+                () = self.inbox.filled.notified() => {}
+                () = &mut over => break,
+            }
+        }
+        !self.inbox.is_empty()
+    }
+
+    /// Lets go of the journal until there is work. Returns whether there will be any.
+    async fn rest(&mut self, stream: &mut AppendStream) -> Result<bool, End> {
+        let has_backlog = self.state().waiting().next().is_some();
+        if !has_backlog && self.inbox.is_finished() {
+            return Ok(false);
+        }
+        self.lease.release(false).await;
+        while !has_backlog && self.inbox.is_empty() && !self.inbox.is_finished() {
+            tokio::select! {
+                () = self.inbox.filled.notified() => {}
+                failure = stream.ended() => return Err(self.refused(failure)),
+            }
+        }
+        if self.lease.hold().await? { Err(End::Stale) } else { Ok(true) }
+    }
+
+    /// Journals records while there is no server, and returns whether to try one again.
+    async fn wait_out(&mut self, mut cause: Error, backoff: &mut Backoff) -> Result<bool> {
+        let has_backlog = self.lease.last_state().is_none_or(|state| state.waiting().next().is_some());
+        if self.has_progressed && (has_backlog || !self.inbox.is_empty()) {
+            return Ok(true);
+        }
+        if self.has_progressed {
+            self.lease.release(false).await;
+            while self.inbox.is_empty() && !self.inbox.is_finished() {
+                self.inbox.filled.notified().await;
+            }
+            return Ok(!self.inbox.is_finished());
+        }
+        self.is_offline = true;
+        self.journal_offline(&cause, true).await?;
+        loop {
+            let (log, has_flush) = (self.log.clone(), !self.pending.is_empty());
+            let pause = if has_flush { Duration::ZERO } else { backoff.pause() };
+            let mut dial = pin!(async move {
+                tokio::time::sleep(pause).await;
+                log.link().channel().await
+            });
+            let dialled = loop {
+                if self.inbox.is_finished() {
+                    return Ok(false);
+                }
+                tokio::select! {
+                    dialled = &mut dial => break Some(dialled),
+                    () = self.inbox.filled.notified() => self.journal_offline(&cause, false).await?,
+                }
+                if !has_flush && !self.pending.is_empty() {
+                    break None;
+                }
+            };
+            match dialled {
+                Some(Ok(_)) => return Ok(true),
+                Some(Err(error)) => cause = error,
+                None => continue,
+            }
+            self.journal_offline(&cause, true).await?;
+        }
+    }
+
+    /// Journals the inbox, and tells the callers why their records wait. Only a failed attempt answers a flush.
+    async fn journal_offline(&mut self, cause: &Error, has_tried: bool) -> Result<()> {
+        self.lease.hold().await?;
+        self.commit(false).await?;
+        self.report();
+        let (log, waiting) = (self.log.name().to_string(), self.state().backlog().waiting);
+        let error = Error::Journaled { log, waiting, cause: Box::new(cause.clone()) };
+        for pending in std::mem::take(&mut self.pending) {
+            if pending.is_flush && !has_tried {
+                self.pending.push_back(pending);
+            } else {
+                let _ = pending.outcome.send(Err(error.clone()));
+            }
+        }
+        if waiting > 0 && self.has_written && !std::mem::replace(&mut self.has_told_offline, true) {
+            self.log.client().notify(Notice::Offline(cause.clone()));
+        }
+        self.lease.release(false).await;
+        Ok(())
+    }
+
+    /// Moves the inbox into the journal.
+    async fn commit(&mut self, signs: bool) -> Result<Vec<Outgoing>> {
+        let (mut start, mut parcels, mut taken) = (self.state().end, Vec::new(), Vec::new());
+        for (parcel, outcome) in self.inbox.take() {
+            let is_flush = parcel.records.count() == 0;
+            taken.push(Pending { start, is_flush, outcome });
+            if !is_flush {
+                start = parcel.span_from(start).end;
+                parcels.push(parcel);
+            }
+        }
+        self.has_written |= !parcels.is_empty();
+        let outgoing = if parcels.is_empty() { Ok(Vec::new()) } else { self.write(parcels, signs).await };
+        match &outgoing {
+            Ok(_) => self.pending.extend(taken),
+            Err(error) => taken.into_iter().for_each(|pending| drop(pending.outcome.send(Err(error.clone())))),
+        }
+        self.answer_flushes();
+        outgoing
+    }
+
+    async fn write(&mut self, parcels: Vec<Parcel>, signs: bool) -> Result<Vec<Outgoing>> {
+        let keys = signs.then(|| self.keys.clone());
+        let commit = move |journal: &mut Journal| journal.commit(parcels, keys.as_deref().map(Keys::signer).as_ref());
+        let outgoing = self.lease.work(commit).await?;
+        self.report();
+        Ok(outgoing)
+    }
+
+    /// Notes that the server has the journal's batches up to `size`, and tells those who wait for them.
+    fn acknowledge(&mut self, size: u64) -> Result<()> {
+        let state = self.lease.journal().state();
+        let count = state.signed.partition_point(|batch| batch.checkpoint.checkpoint.size <= size);
+        let Some(newest) = count.checked_sub(1).map(|last| state.signed[last].checkpoint) else { return Ok(()) };
+        let batches = || state.signed.range(..count);
+        let is_own = |seen: &_| state.acknowledged == Some(*seen) || batches().any(|batch| batch.checkpoint == *seen);
+        self.log.swap_seen(is_own, newest)?;
+        for batch in batches() {
+            let span = batch.span;
+            while let Some(pending) = self.pending.pop_front_if(|pending| pending.start < span.end) {
+                let first = batch.checkpoint.checkpoint.size + 1
+                    - (span.end.records - pending.start.records).min(span.records());
+                let lost = || Err(Error::Failed("the record was lost to damage in the journal".to_owned()));
+                let _ = pending.outcome.send(if pending.start >= span.start || pending.is_flush {
+                    Ok(first)
+                } else {
+                    lost()
+                });
+            }
+        }
+        self.lease.journal().acknowledge(size);
+        self.answer_flushes();
+        self.report();
+        Ok(())
+    }
+
+    fn answer_flushes(&mut self) {
+        let Some(state) = self.lease.last_state().filter(|_| !self.pending.is_empty()) else { return };
+        let is_done =
+            |pending: &mut Pending| pending.is_flush && state.waiting().all(|span| span.start >= pending.start);
+        while let Some(flush) = self.pending.pop_front_if(is_done) {
+            let _ = flush.outcome.send(Ok(state.tree.size()));
+        }
+    }
+
+    fn note_progress(&mut self) {
+        self.has_progressed = true;
+        if std::mem::take(&mut self.is_offline) {
+            self.report();
+        }
+        if std::mem::take(&mut self.has_told_offline) {
+            self.log.client().notify(Notice::Online);
+        }
+    }
+
+    /// Ends the writer. What the journal has taken stays there, and what it has not is refused.
+    async fn stop(mut self, error: Error) {
+        self.inbox.refuse(&error);
+        for (_, outcome) in self.inbox.take() {
+            let _ = outcome.send(Err(error.clone()));
+        }
+        // A journal that failed to take more still has these, and must not be said to have refused them.
+        let error = match error {
+            Error::JournalFull { .. } | Error::File { .. } if !self.pending.is_empty() => {
+                let waiting = super::backlog(self.log.home(), &self.log.id()).map_or(0, |backlog| backlog.waiting);
+                Error::Journaled { log: self.log.name().to_string(), waiting, cause: Box::new(error) }
+            }
+            error => error,
+        };
+        self.lease.release(false).await;
+        self.pending.into_iter().for_each(|pending| drop(pending.outcome.send(Err(error.clone()))));
+    }
+
+    fn state(&mut self) -> &State {
+        self.lease.journal().state()
+    }
+
+    fn report(&mut self) {
+        let backlog = self.state().backlog();
+        self.inbox.report(backlog, !self.is_offline);
+    }
+
+    /// The size at which a batch in flight ends, and its length, after `skipped` older ones.
+    fn oldest_in_flight(&mut self, skipped: usize) -> Option<(u64, u64)> {
+        self.state().signed.get(skipped).map(|batch| (batch.checkpoint.checkpoint.size, batch.span.bytes()))
+    }
+
+    fn refused(&self, failure: Failure) -> End {
+        match failure {
+            Failure::Refused(refusal, _) if refusal.reason() == Reason::Conflict => End::Conflict,
+            failure => End::Failed(self.log.failed(failure)),
+        }
+    }
+}
+
+/// Whether waiting may help. Whatever answers in the server's place must not be able to stop a running writer.
+fn is_passing(error: &Error) -> bool {
+    matches!(error, Error::Unreachable(_) | Error::ServerFull | Error::WrongServer { .. } | Error::Failed(_))
+}
