@@ -84,7 +84,7 @@ impl Client {
             Ok(None) => Err(Error::NotFound(format!(
                 "there is no log {name_or_id}\nhint: `vinelog list` shows your logs, and `vinelog create` makes one"
             ))),
-            Err(error @ Error::Unreachable(_)) => self.known(name_or_id)?.ok_or(error),
+            Err(error @ Error::Unreachable(_)) => self.known_log(name_or_id)?.ok_or(error),
             Err(error) => Err(error),
         }
     }
@@ -119,7 +119,7 @@ impl Client {
     /// Accepts a log as the server has it, although that is not what this home has seen. Use it only after the
     /// server was restored from a backup. An own log that the backup lacks is made again, empty, with the same id.
     pub async fn trust(&self, name_or_id: &str) -> Result<Log> {
-        let log = match (self.log(name_or_id).await, self.known(name_or_id)?) {
+        let log = match (self.log(name_or_id).await, self.known_log(name_or_id)?) {
             (Err(Error::Vanished { .. }), Some(known)) => {
                 let is_taken = self.resolve(resolve_request::Log::Name(known.name().to_string()), None).await?.0;
                 if known.is_own() && is_taken.is_none() {

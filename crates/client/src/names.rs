@@ -78,8 +78,8 @@ impl Client {
         if log.metadata().owner == owner { self.remember(log).await.map(Some) } else { Ok(None) }
     }
 
-    /// A log that this home has used before, without asking a server.
-    pub(crate) fn known(&self, name_or_id: &str) -> Result<Option<Log>> {
+    /// Opens a log that this home has used before, without asking a server.
+    pub fn known_log(&self, name_or_id: &str) -> Result<Option<Log>> {
         let id = match name_or_id.parse() {
             Ok(id) => Some(id),
             Err(_) => self.home().pinned(&parse_name(name_or_id)?)?,

@@ -69,7 +69,14 @@ impl Files {
     /// Starts a new file with `state`, durably.
     pub(super) fn roll(&mut self, state: &State) -> io::Result<()> {
         self.active.sync()?;
-        self.active = create(&*self.disk, self.active.file().name().number + 1, state)?;
+        let number = self.active.file().name().number + 1;
+        self.active = match create(&*self.disk, number, state) {
+            // The room that the old file holds in reserve is enough for a new one.
+            Err(error) if vinelog_disk::is_full(&error) && state.waiting().next().is_none() => {
+                self.active.finish().and_then(|()| create(&*self.disk, number, state))?
+            }
+            created => created?,
+        };
         self.all.push((self.active.file().name(), state.end));
         Ok(())
     }

@@ -80,7 +80,11 @@ impl Journal {
             files.roll(&replayed.state)?;
         }
         let (state, damage) = (replayed.state, replayed.is_damaged.then_some(0));
-        Ok(Self { files, state, file_bytes: FILE_BYTES, unwritten_ack: None, damage, group: Group::default() })
+        let mut journal =
+            Self { files, state, file_bytes: FILE_BYTES, unwritten_ack: None, damage, group: Group::default() };
+        // On a full disk, this may be what makes room. If it fails, the journal is as it was.
+        let _ = journal.settle(true);
+        Ok(journal)
     }
 
     /// The state of a journal that another process may be writing.

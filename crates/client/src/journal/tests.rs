@@ -169,7 +169,8 @@ fn acknowledged_records_leave_the_disk() {
     assert_eq!(Journal::peek(&disk).unwrap().backlog().waiting, 800);
     world.drain(&mut journal).unwrap();
     assert_eq!(Journal::peek(&disk).unwrap().backlog(), Backlog::default());
-    assert!(disk.used_bytes("") < 30_000, "{}", disk.used_bytes(""));
+    assert_eq!(FileName::list(&disk, "journal").unwrap().len(), 1);
+    assert!(disk.used_bytes("") < IDLE_FILE_BYTES, "{}", disk.used_bytes(""));
 }
 
 #[test]

@@ -26,6 +26,8 @@ const TURN: Duration = Duration::from_millis(50);
 /// The server may refuse a batch for one that it has not yet synced, and so does not yet show.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
 const MAX_CONFLICTS: u32 = 10;
+/// A writer that ends sooner than this says in its error that it has no server, and needs no notice as well.
+const NOTICE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver {
     log: Log,
@@ -38,7 +40,7 @@ pub(super) struct Driver {
     has_written: bool,
     /// Whether the session has had an acknowledgement, or had none to wait for.
     has_progressed: bool,
-    is_offline: bool,
+    offline_since: Option<Instant>,
     has_told_offline: bool,
 }
 
@@ -76,7 +78,7 @@ impl Driver {
             pending,
             has_written: false,
             has_progressed: false,
-            is_offline: false,
+            offline_since: None,
             has_told_offline: false,
         };
         let stream = match driver.connect().await {
@@ -84,7 +86,7 @@ impl Driver {
             stream => stream,
         };
         driver.lease.hold().await?;
-        driver.is_offline = stream.is_err();
+        driver.offline_since = stream.is_err().then(Instant::now);
         driver.report();
         let bookmarks = driver.state().bookmarks.clone();
         Ok((tokio::spawn(driver.run(stream)), bookmarks))
@@ -257,7 +259,7 @@ impl Driver {
             }
             return Ok(!self.inbox.is_finished());
         }
-        self.is_offline = true;
+        self.offline_since.get_or_insert_with(Instant::now);
         self.journal_offline(&cause, true).await?;
         loop {
             let (log, has_flush) = (self.log.clone(), !self.pending.is_empty());
@@ -301,7 +303,8 @@ impl Driver {
                 let _ = pending.outcome.send(Err(error.clone()));
             }
         }
-        if waiting > 0 && self.has_written && !std::mem::replace(&mut self.has_told_offline, true) {
+        let is_lasting = self.offline_since.is_some_and(|since| since.elapsed() > NOTICE_AFTER);
+        if waiting > 0 && is_lasting && !std::mem::replace(&mut self.has_told_offline, true) {
             self.log.client().notify(Notice::Offline(cause.clone()));
         }
         self.lease.release(false).await;
@@ -375,7 +378,7 @@ impl Driver {
 
     fn note_progress(&mut self) {
         self.has_progressed = true;
-        if std::mem::take(&mut self.is_offline) {
+        if self.offline_since.take().is_some() {
             self.report();
         }
         if std::mem::take(&mut self.has_told_offline) {
@@ -407,7 +410,7 @@ impl Driver {
 
     fn report(&mut self) {
         let backlog = self.state().backlog();
-        self.inbox.report(backlog, !self.is_offline);
+        self.inbox.report(backlog, self.offline_since.is_none());
     }
 
     /// The size at which a batch in flight ends, and its length, after `skipped` older ones.

@@ -47,6 +47,7 @@ struct State {
     waiting_bytes: u64,
     /// What the journal holds, with what it is taking.
     journal_bytes: u64,
+    is_online: bool,
     is_draining: bool,
     is_closed: bool,
     /// Why no more records are taken.
@@ -99,6 +100,10 @@ impl Inbox {
         state.is_closed && state.parcels.is_empty()
     }
 
+    pub(super) fn is_online(&self) -> bool {
+        self.state.lock().is_online
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.state.lock().parcels.is_empty()
     }
@@ -119,8 +124,8 @@ impl Inbox {
     /// Tells callers what the journal holds. At its limit they wait if it is draining, and are refused if it is not.
     pub(super) fn report(&self, backlog: Backlog, is_online: bool) {
         let mut state = self.state.lock();
-        (state.journal_bytes, state.is_draining) = (backlog.bytes, is_online && backlog.set_aside == 0);
-        state.is_draining |= is_online && backlog.waiting > 0;
+        (state.journal_bytes, state.is_online) = (backlog.bytes, is_online);
+        state.is_draining = is_online && (backlog.set_aside == 0 || backlog.waiting > 0);
         drop(state);
         self.emptied.notify_waiters();
     }

@@ -131,6 +131,11 @@ impl Writer {
         &self.bookmarks
     }
 
+    /// Whether the writer had a server that took its records, when it last tried.
+    pub fn is_online(&self) -> bool {
+        self.inbox.is_online()
+    }
+
     /// Waits until the server has every record that was given so far, and all that waited from before.
     pub async fn flush(&self) -> Result<()> {
         self.inbox.flush()?.await.map(drop)

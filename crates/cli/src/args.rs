@@ -1,0 +1,216 @@
+//! The command line. The comments here are the text of `--help`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use vinelog_client::{LogId, Retention};
+use vinelog_import::{DateOrder, Decimal, parse_zone};
+
+use crate::values;
+
+const AFTER_HELP: &str = "\
+LOG is a name or a 64-digit id. PATTERN is a name with `*` in it.
+
+Environment:
+  VINELOG_HOME           The folder of your key, journal and cursors
+  VINELOG_SERVER         The same as --server
+  VINELOG_JOURNAL_LIMIT  What may wait offline for each log [default: 256MB]
+  VINELOG_PASSPHRASE     The passphrase for `key backup` and `key restore`
+
+Exit status:
+  0 done               3 verification failed   6 nothing done; try later
+  1 another failure    4 not found or trimmed  7 in the journal, not yet acknowledged
+  2 bad usage or input 5 not allowed           8 outcome unknown";
+
+/// Signed, encrypted logs on servers that nobody has to trust
+#[derive(Parser)]
+#[command(name = "vinelog", version, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Use these servers in place of those that the home remembers
+    #[arg(long, global = true, value_name = "HOST:PORT[,…]", display_order = 100)]
+    pub(crate) server: Option<String>,
+    /// Print one JSON object a line
+    #[arg(long, global = true, display_order = 100)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a server. The first start founds a network, with this home as its administrator
+    Serve(Serve),
+    /// Make a log, and print its id
+    Create(Create),
+    /// Append records, and print the number of the last
+    Append(Append),
+    /// Append the rows of a CSV, TSV or JSON Lines file that are not yet imported
+    Import(Import),
+    /// Print or follow verified records
+    Read(Read),
+    /// Show a log's metadata, size and newest checkpoint
+    Info { log: String },
+    /// List your logs
+    List {
+        #[arg(default_value = "*")]
+        pattern: String,
+        /// List this user's logs instead
+        #[arg(long, value_name = "NAME")]
+        owner: Option<String>,
+    },
+    /// Audit a whole log, and name the first bad record
+    Verify { log: String },
+    /// Show whether the server answers, and what waits in the journal
+    Status,
+    /// Send what waits in the journal
+    Sync(Sync),
+    /// Back up or restore the key that opens all your logs
+    #[command(subcommand)]
+    Key(Key),
+    /// Accept a log as the server has it, after the server was restored from a backup
+    Trust { log: String },
+    /// Print a receipt for one record, which anyone can check offline
+    Prove {
+        log: String,
+        /// The record's number; -1 is the newest
+        #[arg(allow_negative_numbers = true)]
+        n: i64,
+    },
+    /// Check a receipt offline, and print its record
+    Check {
+        /// The receipt, or - for standard input
+        file: PathBuf,
+        /// The id of the log that the record is said to be in
+        #[arg(long, value_name = "ID")]
+        log: LogId,
+    },
+    /// Delete a log and all its records, for good
+    Delete {
+        log: String,
+        /// Confirm that the records may be lost
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Check all that a stopped server has stored
+    Fsck {
+        /// The server's folder [default: `server` in the home]
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Where to store logs [default: `server` in the home]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data: Option<PathBuf>,
+    /// Where to listen; 0.0.0.0:7470 serves other machines too
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7470", value_parser = values::address)]
+    pub(crate) listen: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Create {
+    pub(crate) name: String,
+    /// Store the records unencrypted, for anyone to read
+    #[arg(long)]
+    pub(crate) public: bool,
+    /// Add a field to the metadata, which servers can read and nobody can change
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::field)]
+    pub(crate) meta: Vec<(String, String)>,
+    /// Trim records that arrived longer ago (30d), or that lie beyond a size (200MB) [default: keep all]
+    #[arg(long, value_name = "DURATION|SIZE", value_parser = values::retention)]
+    pub(crate) keep: Option<Retention>,
+}
+
+#[derive(Args)]
+pub(crate) struct Append {
+    pub(crate) log: String,
+    /// The records. With none and no --file, each line of standard input is one, sent as it comes
+    #[arg(value_name = "RECORD", allow_negative_numbers = true)]
+    pub(crate) records: Vec<OsString>,
+    /// Append this whole file as one record, after any others; - is standard input
+    #[arg(long)]
+    pub(crate) file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    pub(crate) log: String,
+    /// The file, or - for standard input
+    pub(crate) file: PathBuf,
+    /// The column, or date and time-of-day columns, with each row's time
+    #[arg(long, value_name = "COLUMN[+COLUMN]")]
+    pub(crate) time: Option<String>,
+    /// Give the rows the time of the import
+    #[arg(long, conflicts_with = "time")]
+    pub(crate) no_time: bool,
+    /// The zone of times that have no offset: Europe/Brussels, UTC, +01:00 or local
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone, allow_hyphen_values = true)]
+    pub(crate) tz: Option<TimeZone>,
+    /// How to read 01/04/2015
+    #[arg(long, value_name = "dmy|mdy")]
+    pub(crate) date_order: Option<DateOrder>,
+    /// How to read 1,234 and 1.234
+    #[arg(long, value_name = "point|comma")]
+    pub(crate) decimal: Option<Decimal>,
+    /// Leave out exactly this many rows at the start, whatever was imported before
+    #[arg(long, value_name = "ROWS")]
+    pub(crate) skip: Option<u64>,
+    /// Check the file, say how it would be read, and append nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Read {
+    #[arg(value_name = "LOG|PATTERN")]
+    pub(crate) source: String,
+    /// Start at this record; -1 is the newest [default: the oldest kept]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) from: Option<i64>,
+    /// End after this many records
+    #[arg(long, value_name = "N")]
+    pub(crate) count: Option<u64>,
+    /// Only records of this time or later: 2024-01-31T14:30:00Z, or 90s for that long ago
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    pub(crate) since: Option<Timestamp>,
+    /// Only records before this time
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    pub(crate) until: Option<Timestamp>,
+    /// Wait for new records. Without --from or --since, start after the newest
+    #[arg(short, long)]
+    pub(crate) follow: bool,
+    /// Go on from where the last read with this cursor stopped
+    #[arg(long, value_name = "NAME")]
+    pub(crate) cursor: Option<String>,
+    /// Match the pattern against this user's logs
+    #[arg(long, value_name = "NAME")]
+    pub(crate) owner: Option<String>,
+    /// Print a table, with a column for each field of the first record
+    #[arg(long)]
+    pub(crate) csv: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Sync {
+    /// Only this log [default: all]
+    pub(crate) log: Option<String>,
+    /// Also send the records that were set aside, although the log may have them already
+    #[arg(long)]
+    pub(crate) resend: bool,
+    /// Drop the records that were set aside, and those of deleted logs
+    #[arg(long, conflicts_with = "resend")]
+    pub(crate) discard: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Key {
+    /// Write the key to a new file, under a passphrase. It also opens the logs that you make later
+    Backup { file: PathBuf },
+    /// Make this home the one that was backed up
+    Restore { file: PathBuf },
+}

@@ -1,0 +1,101 @@
+//! The commands that make, describe, audit and delete logs.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde_json::json;
+use vinelog_client::{Client, Log, NewLog, Retention};
+
+use crate::args::Create;
+use crate::console::{self, Console, counted};
+use crate::failure::{Failure, Outcome};
+
+pub(crate) async fn create(client: &Client, Create { name, public, meta, keep }: Create, console: Console) -> Outcome {
+    let mut keys = HashSet::new();
+    if let Some((key, _)) = meta.iter().find(|(key, _)| !keys.insert(key)) {
+        return Err(Failure::bad_input(format!("--meta gives {key:?} twice")));
+    }
+    let new = meta.into_iter().fold(NewLog::default(), |new, (key, value)| new.meta(key, value));
+    let (new, is_first) = (new.keep(keep.unwrap_or_default()), !client.knows_logs()?);
+    let log = client.create(&name, if public { new.public() } else { new }).await?;
+    if is_first {
+        let home = client.home().path().display();
+        let advice = "hint: run `vinelog key backup FILE` once; it also covers the logs that you make later";
+        console::tell(
+            "note",
+            format!("the only key to your logs is in {home}, and private logs are lost with it\n{advice}"),
+        );
+    }
+    console.result(log.id(), json!({ "id": log.id().to_string(), "name": log.name().as_str() }))
+}
+
+pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
+    let (info, metadata) = (log.info().await?, log.metadata());
+    let keep = match metadata.keep {
+        Retention::All => "all".to_owned(),
+        Retention::Seconds(seconds) => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+        Retention::Bytes(bytes) => bytesize::ByteSize(bytes).display().si().to_string(),
+    };
+    let trimmed = if info.first > 1 { format!(" ({} trimmed)", info.first - 1) } else { String::new() };
+    let lines = [
+        ("name", log.name().to_string()),
+        ("id", log.id().to_string()),
+        ("size", counted(info.size, "record") + &trimmed),
+        ("access", if metadata.public { "public" } else { "private" }.to_owned()),
+        ("keep", keep),
+        ("meta", json!(metadata.meta).to_string()),
+        ("verifier key", log.verifier_key()),
+    ];
+    let text = lines.map(|(label, value)| format!("{label:13}{value}\n")).concat() + "\n" + info.checkpoint.trim_end();
+    let json = json!({
+        "id": log.id().to_string(),
+        "name": log.name().as_str(),
+        "size": info.size,
+        "first": info.first,
+        "public": metadata.public,
+        "keep": metadata.keep,
+        "meta": metadata.meta,
+        "verifier_key": log.verifier_key(),
+        "checkpoint": info.checkpoint,
+    });
+    console.result(text, json)
+}
+
+pub(crate) async fn list(client: &Client, pattern: &str, owner: Option<&str>, console: Console) -> Outcome {
+    client.list(pattern, owner).await?.iter().try_for_each(|log| {
+        let (id, metadata) = (log.id().to_string(), log.metadata());
+        let json = json!({ "id": id, "name": log.name().as_str(), "public": metadata.public, "meta": metadata.meta });
+        console.result(log.name(), json)
+    })
+}
+
+pub(crate) async fn verify(log: &Log, console: Console) -> Outcome {
+    let bar = console::progress("verifying", 0);
+    let advance = move |done, all| {
+        bar.set_length(all);
+        bar.set_position(done);
+    };
+    let audit = log.verify(advance).await?;
+    let trimmed =
+        if audit.trimmed > 0 { format!(", after {} that were trimmed", audit.trimmed) } else { String::new() };
+    console.result(
+        format!("{}: {} verified{trimmed}", log.name(), counted(audit.verified, "record")),
+        json!({ "log": log.name().as_str(), "verified": audit.verified, "trimmed": audit.trimmed }),
+    )
+}
+
+pub(crate) async fn trust(client: &Client, log: &str, console: Console) -> Outcome {
+    let log = client.trust(log).await?;
+    let size = log.info().await?.size;
+    console.result(
+        format!("{}: accepted as the server has it, with {}", log.name(), counted(size, "record")),
+        json!({ "log": log.name().as_str(), "size": size }),
+    )
+}
+
+pub(crate) async fn delete(client: &Client, log: &str, is_confirmed: bool) -> Outcome {
+    if !is_confirmed {
+        return Err(Failure::bad_input(format!("this deletes {log} and all its records, for good\nhint: add --yes")));
+    }
+    Ok(client.log(log).await?.delete().await?)
+}

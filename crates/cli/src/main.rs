@@ -1,0 +1,66 @@
+//! The `vinelog` command: it parses, calls and prints.
+
+mod append;
+mod args;
+mod backlog;
+mod console;
+mod failure;
+mod import;
+mod key;
+mod logs;
+mod read;
+mod receipt;
+mod serve;
+mod signals;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use vinelog_client::{Client, Options};
+
+use crate::args::{Cli, Command};
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
+        Err(Failure::Told(kind)) => ExitCode::from(kind as u8),
+        Err(Failure::Error(kind, message)) => {
+            console::tell("error", message);
+            ExitCode::from(kind as u8)
+        }
+    }
+}
+
+async fn run(Cli { command, server, json }: Cli) -> Outcome {
+    let console = Console { json };
+    let client = || {
+        let options = Options::from_env()?.on_notice(|notice| console::tell("note", notice));
+        Client::with(match &server {
+            Some(addresses) => options.servers(addresses),
+            None => options,
+        })
+    };
+    match command {
+        Command::Serve(args) => serve::serve(args).await,
+        Command::Fsck { data } => serve::fsck(data, console),
+        Command::Create(args) => logs::create(&client()?, args, console).await,
+        Command::Append(args) => append::append(&client()?, args, console).await,
+        Command::Import(args) if args.dry_run => import::dry_run(&args, console),
+        Command::Import(args) => import::import(&client()?, &args, console).await,
+        Command::Read(args) => read::read(&client()?, args, console).await,
+        Command::Info { log } => logs::info(&client()?.log(&log).await?, console).await,
+        Command::List { pattern, owner } => logs::list(&client()?, &pattern, owner.as_deref(), console).await,
+        Command::Verify { log } => logs::verify(&client()?.log(&log).await?, console).await,
+        Command::Trust { log } => logs::trust(&client()?, &log, console).await,
+        Command::Delete { log, yes } => logs::delete(&client()?, &log, yes).await,
+        Command::Status => backlog::status(&client()?, console).await,
+        Command::Sync(args) => backlog::sync(&client()?, &args, console).await,
+        Command::Key(command) => key::run(command),
+        Command::Prove { log, n } => receipt::prove(&client()?.log(&log).await?, n).await,
+        Command::Check { file, log } => receipt::check(&file, &log, console),
+    }
+}
