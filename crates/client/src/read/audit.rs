@@ -26,7 +26,14 @@ impl Log {
     pub async fn verify(&self, mut progress: impl FnMut(u64, u64)) -> Result<Audit> {
         let (mut scan, mut audit) = (Scan::new(self, 0..u64::MAX, false, None), Audit { verified: 0, trimmed: 0 });
         let mut rebuilt = Tree::default();
-        while let Some(step) = scan.next().await? {
+        loop {
+            let step = scan.next().await;
+            let rest = audit.verified + audit.trimmed..scan.head.map_or(0, |head| head.size());
+            let step = match step {
+                Err(error @ Error::Altered { record: Some(_), .. }) => return Err(self.narrow(rest, error).await),
+                step => step?,
+            };
+            let Some(step) = step else { break };
             match step {
                 Step::Missed(missed) => audit.trimmed += missed.end - missed.start,
                 Step::Chunk(chunk) => {
@@ -66,7 +73,7 @@ impl Log {
 
     /// Finds the first bad record of a range that failed with `error`, by asking for ever smaller parts of it.
     async fn narrow(&self, mut range: Range<u64>, error: Error) -> Error {
-        while range.end - range.start > 1 {
+        while range.start + 1 < range.end {
             let middle = range.start.midpoint(range.end);
             match self.check_all(range.start..middle).await {
                 Ok(()) => range.start = middle,

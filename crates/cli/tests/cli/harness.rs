@@ -1,0 +1,307 @@
+//! Runs the binary as a user would.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::ops::{Deref, RangeInclusive};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+use vinelog_client::{Client, Home, Options};
+
+/// Only a test that hangs waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A server, and the home that founded it. It derefs to that home.
+pub struct Net {
+    server: Option<Running>,
+    pub admin: User,
+    pub data: PathBuf,
+    pub address: String,
+    folder: TempDir,
+}
+
+#[derive(Clone)]
+pub struct User {
+    pub home: PathBuf,
+    env: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub bytes: Vec<u8>,
+    pub out: String,
+    pub err: String,
+}
+
+/// Killed when dropped.
+pub struct Running {
+    pub child: Child,
+    lines: mpsc::Receiver<Vec<u8>>,
+    errors: mpsc::Receiver<Vec<u8>>,
+}
+
+impl Net {
+    pub fn start() -> Self {
+        let mut net = Self::unstarted();
+        net.restart();
+        net
+    }
+
+    /// Each has a loopback address of its own, so that no other test takes its port while it is down.
+    pub fn unstarted() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let address = format!("127.{}.{}.{}:0", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        let admin = User { home: folder.path().join("home"), env: Vec::new() };
+        Self { server: None, admin, data: folder.path().join("data"), address, folder }
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        let server = self.admin.spawn(&["serve", "--data", self.data.to_str().unwrap(), "--listen", &self.address]);
+        self.address = server.line().strip_prefix("ready ").unwrap().to_owned();
+        self.server = Some(server);
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    pub fn stop(&mut self) {
+        self.server.take().unwrap().terminate().expect(0);
+    }
+
+    pub fn server(&self) -> &Running {
+        self.server.as_ref().unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    /// A new home that is given this server's address.
+    pub fn stranger(&self, name: &str) -> User {
+        User { home: self.path(name).into(), env: vec![("VINELOG_SERVER", self.address.clone())] }
+    }
+
+    /// A copy of the founder's home as it is now.
+    pub fn copy_of_home(&self, name: &str) -> User {
+        copy(&self.admin.home, self.path(name));
+        User { home: self.path(name).into(), env: Vec::new() }
+    }
+
+    pub fn back_up_data(&mut self, name: &str) {
+        self.stop();
+        copy(&self.data, self.path(name));
+        self.restart();
+    }
+
+    pub fn restore_data(&mut self, name: &str) {
+        self.stop();
+        std::fs::remove_dir_all(&self.data).unwrap();
+        copy(self.path(name), &self.data);
+        self.restart();
+    }
+}
+
+impl Deref for Net {
+    type Target = User;
+
+    fn deref(&self) -> &User {
+        &self.admin
+    }
+}
+
+impl User {
+    pub fn with(&self, variable: &'static str, value: &str) -> Self {
+        let mut user = self.clone();
+        user.env.push((variable, value.to_owned()));
+        user
+    }
+
+    pub fn client(&self) -> Client {
+        Client::with(Options::new(Home::at(&self.home))).unwrap()
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vinelog"));
+        command.args(args).env_clear().env("VINELOG_HOME", &self.home).envs(self.env.clone());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn spawn(&self, args: &[&str]) -> Running {
+        let mut child = self.command(args).spawn().unwrap();
+        Running { lines: lines_of(child.stdout.take().unwrap()), errors: lines_of(child.stderr.take().unwrap()), child }
+    }
+
+    pub fn pipe(&self, args: &[&str], input: impl Into<Vec<u8>>) -> Ended {
+        let mut running = self.spawn(args);
+        let (mut stdin, input) = (running.child.stdin.take().unwrap(), input.into());
+        std::thread::spawn(move || stdin.write_all(&input));
+        running.wait()
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ended {
+        self.spawn(args).wait()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> String {
+        self.run(args).expect(0).out
+    }
+
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Vec<Value> {
+        self.ok(&[args, &["--json"]].concat()).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Checks that a command prints nothing, and fails in this way.
+    #[track_caller]
+    pub fn fails(&self, args: &[&str], code: i32, message: &str) {
+        assert_eq!(self.run(args).expect(code).saying(message).out, "");
+    }
+
+    /// Appends records that hold these numbers.
+    #[track_caller]
+    pub fn fill(&self, log: &str, range: RangeInclusive<u64>) {
+        self.pipe(&["append", log], numbers(range)).expect(0);
+    }
+
+    #[track_caller]
+    pub fn size(&self, log: &str) -> u64 {
+        self.json(&["info", log])[0]["size"].as_u64().unwrap()
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn expect(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{:.500}", self.err, self.out);
+        self
+    }
+
+    #[track_caller]
+    pub fn saying(self, message: &str) -> Self {
+        assert!(self.err.contains(message), "{message:?} is not in {:?}", self.err);
+        self
+    }
+}
+
+impl Running {
+    #[track_caller]
+    pub fn line(&self) -> String {
+        let errors = || String::from_utf8(self.errors.try_iter().flatten().collect()).unwrap();
+        let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}: {}", errors()));
+        String::from_utf8(line).unwrap().trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub fn expect_numbers(&self, range: RangeInclusive<u64>) {
+        range.for_each(|n| assert_eq!(self.line(), n.to_string()));
+    }
+
+    pub fn wait_for_message(&self, message: &str) {
+        while !String::from_utf8(self.errors.recv_timeout(PATIENCE).unwrap()).unwrap().contains(message) {}
+    }
+
+    pub fn write(&self, text: &str) {
+        self.child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn terminate(mut self) -> Ended {
+        let _open = self.child.stdin.take();
+        self.signal(Signal::TERM);
+        self.wait()
+    }
+
+    /// Closes standard input, and returns the output that was not taken yet.
+    pub fn wait(mut self) -> Ended {
+        self.child.stdin = None;
+        let all = |lines: &mpsc::Receiver<Vec<u8>>| {
+            let next = || match lines.recv_timeout(PATIENCE) {
+                Err(mpsc::RecvTimeoutError::Timeout) => panic!("the command hangs"),
+                line => line.ok(),
+            };
+            std::iter::from_fn(next).flatten().collect::<Vec<u8>>()
+        };
+        let (bytes, err) = (all(&self.lines), String::from_utf8(all(&self.errors)).unwrap());
+        assert!(!err.contains("panicked"), "{err}");
+        Ended { code: self.child.wait().unwrap().code(), out: String::from_utf8_lossy(&bytes).into_owned(), bytes, err }
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+fn lines_of(pipe: impl Read + Send + 'static) -> mpsc::Receiver<Vec<u8>> {
+    let ((sender, lines), mut pipe) = (mpsc::channel(), BufReader::new(pipe));
+    std::thread::spawn(move || {
+        let mut line = Vec::new();
+        while pipe.read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
+            let _ = sender.send(std::mem::take(&mut line));
+        }
+    });
+    lines
+}
+
+/// One number a line.
+pub fn numbers(range: RangeInclusive<u64>) -> String {
+    range.map(|n| format!("{n}\n")).collect()
+}
+
+/// The same, with each padded to `width`.
+pub fn wide_numbers(range: RangeInclusive<u64>, width: usize) -> String {
+    range.map(|n| format!("{n:0width$}\n")).collect()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(30));
+    }
+}
+
+pub fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    assert!(Command::new("cp").arg("-a").args([from.as_ref(), to.as_ref()]).status().unwrap().success());
+}
+
+/// The files at or below `path`.
+pub fn files(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| files(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.to_owned()],
+    }
+}
+
+/// The first file below `path` that holds `text`, and where.
+pub fn find_text(path: &Path, text: &str) -> Option<(PathBuf, usize)> {
+    files(path).into_iter().find_map(|file| {
+        let at = std::fs::read(&file).ok()?.windows(text.len()).position(|window| window == text.as_bytes())?;
+        Some((file, at))
+    })
+}

@@ -1,0 +1,172 @@
+//! Input past a limit, malformed traffic, and readers that stall.
+
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tonic::Code;
+use vinelog_client::{Error, NewLog};
+use vinelog_core::leaves::LeavesBuilder;
+use vinelog_core::tree::{Summary, Tree};
+use vinelog_core::{Identity, SigningKey};
+use vinelog_proto::v1;
+
+use crate::harness::{Net, PATIENCE, numbers, wide_numbers};
+use crate::wire::{Wire, identity, tls_stream};
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn a_record_may_have_one_mebibyte_and_no_more() {
+    let net = Net::start();
+    net.ok(&["create", "a"]);
+    let (most, more) = ("x".repeat(MIB), "x".repeat(MIB + 1));
+    net.fails(&["append", "a", "first", "--file", &net.file("more", &more)], 2, "the limit for a record");
+    net.fails(&["append", "a", "--file", "/dev/zero"], 2, "the limit for a record");
+    net.ok(&["append", "a", "--file", &net.file("most", &most)]);
+    let ended = net.pipe(&["append", "a"], format!("{most}\r\nshort\n{more}\nafter\n")).expect(2);
+    ended.saying("line 3 is longer than 1 MiB").saying("the first 2 records are");
+    assert_eq!(net.ok(&["read", "a"]), format!("{most}\n{most}\nshort\n"));
+    let id = net.json(&["info", "a"])[0]["id"].as_str().unwrap().to_owned();
+    assert_eq!(net.pipe(&["check", "-", "--log", &id], net.ok(&["prove", "a", "1"])).expect(0).out.len(), MIB + 1);
+}
+
+#[test]
+fn bad_arguments_are_refused_with_their_cause() {
+    let net = Net::start();
+    let (long, huge, id) = ("n".repeat(256), format!("k={}", "v".repeat(20_000)), "ab".repeat(32));
+    let cases: [(&[&str], &str); 11] = [
+        (&["create", ""], "not a valid name"),
+        (&["create", &long], "not a valid name"),
+        (&["create", "a*"], "not a valid name"),
+        (&["create", "a\x1b[2J"], "not a valid name"),
+        (&["create", &id], "not a valid name"),
+        (&["create", "a", "--meta", &huge], "16 KiB"),
+        (&["create", "a", "--meta", "k=1", "--meta", "k=2"], "twice"),
+        (&["create", "a", "--keep", "0s"], "at least 1 second"),
+        (&["read", "a", "--since", "2024-01-01"], "zone"),
+        (&["read", "a", "--csv", "--json"], "not both"),
+        (&["list", "--server", "http://host:1"], "HOST:PORT"),
+    ];
+    cases.into_iter().for_each(|(args, message)| net.fails(args, 2, message));
+    net.ok(&["create", "../../x"]);
+    assert_eq!(net.ok(&["list"]), "../../x@main\n");
+}
+
+#[tokio::test]
+async fn the_server_takes_only_what_the_logs_key_signed() {
+    let net = Net::start();
+    let log = net.client().create("a", NewLog::default().public()).await.unwrap();
+    let owner = identity(&net.home.join("identity.json"), "secret");
+    let batch = |data: &[u8], key: &SigningKey| {
+        let (mut records, mut tree) = (LeavesBuilder::with_capacity(0), Tree::default());
+        records.push(0, data);
+        let records = records.finish();
+        tree.extend(&Summary::of(0, &records));
+        let checkpoint = Some(tree.checkpoint().sign(&log.id(), key).into());
+        v1::Batch { log: log.id().0.to_vec().into(), records: records.bytes().clone(), checkpoint }
+    };
+    let send = async |wire: &Wire, batch| {
+        let acks = wire.writes().append(futures::stream::iter([batch])).await;
+        let ack = async { acks?.into_inner().message().await };
+        ack.await.map(|ack| ack.unwrap().size).map_err(|status| status.code())
+    };
+    let (wire, key) = (Wire::connect(&net.address, &owner).await, owner.writer_key(&log.metadata().nonce));
+    let good = batch(b"good", &key);
+    let cases = [
+        (batch(b"good", &owner.signing_key()), Err(Code::InvalidArgument)),
+        (v1::Batch { records: batch(b"evil", &key).records, ..good.clone() }, Err(Code::Aborted)),
+        (v1::Batch { records: vec![0xff; 9].into(), ..good.clone() }, Err(Code::InvalidArgument)),
+        (v1::Batch { checkpoint: None, ..good.clone() }, Err(Code::InvalidArgument)),
+        (batch(&vec![0; MIB + 2000], &key), Err(Code::InvalidArgument)),
+        (good.clone(), Ok(1)),
+        (good.clone(), Ok(1)),
+        (batch(b"fork", &key), Err(Code::Aborted)),
+    ];
+    for (at, (batch, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(send(&wire, batch).await, expected, "case {at}");
+    }
+    let stranger = Wire::connect(&net.address, &Identity::generate()).await;
+    assert_eq!(send(&stranger, good).await, Err(Code::PermissionDenied));
+    assert_eq!(net.ok(&["read", "a"]), "good\n");
+    assert!(matches!(log.writer().await.unwrap().append(vec![0; MIB + 1]).await, Err(Error::BadInput(_))));
+}
+
+#[tokio::test]
+async fn malformed_traffic_costs_only_its_own_connection() {
+    let net = Net::start();
+    let id = net.ok(&["create", "a", "--public"]).trim().parse::<vinelog_core::LogId>().unwrap().0.to_vec();
+    net.fill("a", 1..=600);
+    let follower = net.spawn(&["read", "a", "--follow", "--from", "600"]);
+    follower.expect_numbers(600..=600);
+    let (stranger, mut rng) = (Identity::generate(), fastrand::Rng::with_seed(3));
+    for round in 0..30 {
+        let noise: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(3000).collect();
+        let closed = async {
+            if round % 3 == 0 {
+                let mut socket = TcpStream::connect(&net.address).await?;
+                socket.write_all(&noise).await?;
+                return socket.read_to_end(&mut Vec::new()).await;
+            }
+            let mut stream = tls_stream(&net.address, &stranger).await;
+            let preface: &[u8] = if round % 3 == 1 { b"" } else { b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" };
+            stream.write_all(&[preface, &noise].concat()).await?;
+            stream.shutdown().await?;
+            stream.read_to_end(&mut Vec::new()).await
+        };
+        let _reset_or_closed = tokio::time::timeout(PATIENCE, closed).await.unwrap();
+    }
+
+    let mut logs = Wire::connect(&net.address, &stranger).await.logs();
+    let oversized = v1::ListRequest { pattern: "*".repeat(MIB), watch: false };
+    assert_eq!(logs.list(oversized).await.unwrap_err().code(), Code::OutOfRange);
+    for _ in 0..300 {
+        let [a, b, c, d] =
+            [(); 4].map(|()| rng.choice([0, 1, 255, 599, 600, 601, 1 << 60, 1 << 63, u64::MAX]).unwrap());
+        let log = || id.clone().into();
+        let read = logs.read(v1::ReadRequest { log: log(), known_size: a, from: b, to: c, follow: false }).await;
+        let locate =
+            v1::LocateRequest { log: log(), known_size: a, from: b, min_time_ns: c as i64, max_time_ns: d as i64 };
+        let failures = [
+            async { read?.into_inner().message().await }.await.err(),
+            logs.locate(locate).await.err(),
+            logs.get_consistency(v1::ConsistencyRequest { log: log(), old_size: a, new_size: b }).await.err(),
+        ];
+        for status in failures.into_iter().flatten() {
+            assert!(matches!(status.code(), Code::InvalidArgument | Code::Aborted), "{a} {b} {c} {d}: {status}");
+        }
+    }
+    net.fill("a", 601..=601);
+    follower.expect_numbers(601..=601);
+    assert_eq!(follower.terminate().expect(0).err, "");
+}
+
+#[tokio::test]
+async fn readers_that_stall_cost_bounded_memory_and_delay_nobody() {
+    let net = Net::start();
+    let client = net.client();
+    let log = client.create("large", NewLog::default().public()).await.unwrap();
+    net.pipe(&["append", "large"], wide_numbers(1..=500, 60_000)).expect(0);
+    net.ok(&["read", "large", "--from", "-100"]);
+    let before = net.server().resident_bytes();
+    let mut stalled = Vec::new();
+    for _ in 0..16 {
+        stalled.push(log.read(vinelog_client::Query::new().from(1).follow()).await.unwrap());
+    }
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    // These share the connection of the stalled readers.
+    let writer = log.writer().await.unwrap();
+    for n in 501..=600 {
+        assert_eq!(writer.append(vec![0; 60_000]).await.unwrap(), n);
+    }
+    assert_eq!(log.get(-1).await.unwrap().n, 600);
+    net.ok(&["create", "small"]);
+    net.fill("small", 1..=3);
+    assert_eq!(net.ok(&["read", "small"]), numbers(1..=3));
+    let grown = net.server().resident_bytes().saturating_sub(before);
+    assert!(grown < 50_000_000, "the readers are owed 576 MB, and the server grew by {grown} bytes");
+    for n in 1..=600 {
+        assert_eq!(stalled[0].next().await.unwrap().unwrap().n, n);
+    }
+}
