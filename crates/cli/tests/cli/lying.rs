@@ -138,14 +138,18 @@ fn no_record_can_be_hidden_from_a_time_range() {
                     lie(request)
                 }
             });
-            // What a proof of a log with disordered times does not rule out is read, so there the lie is in vain.
-            if log == "steady" {
-                assert_caught(user, &args, &truth);
-            } else {
-                assert_eq!(user.ok(&args), truth);
-            }
+            // What a time proof does not rule out is read, so some lies are in vain.
+            let ended = user.run(&args);
+            let is_caught = ended.code == Some(3) && truth.starts_with(&ended.out);
+            assert!(is_caught || (log == "stepped" && ended.code == Some(0) && ended.out == truth), "{}", ended.err);
         }
     }
+    let user = liar.lie(|passing| {
+        if let Passing::Located(reply) = passing {
+            reply.time_proof = vec![0; 4].into()
+        }
+    });
+    user.fails(&["read", "stepped", "--since", "2023-11-14T22:15:00Z"], 3, "time index");
     let user = liar.lie(|passing| {
         if let Passing::Located(reply) = passing {
             reply.ordered_to = reply.ordered_from
