@@ -16,7 +16,7 @@ use crate::log::{Cut, Tip};
 use crate::{Log, Store, StoreError};
 
 /// A chunk takes whole batches until it is this long.
-const CHUNK_BYTES: u64 = 192 << 10;
+const CHUNK_BYTES: u64 = 256 << 10;
 
 /// One log at one moment. Trimming waits for it, so it should be dropped soon, and a thread should hold only one.
 pub struct View<'a> {
@@ -105,7 +105,9 @@ impl View<'_> {
         let bytes = std::cell::Cell::new(0);
         let extents = self.extents(range.start, |extent| {
             bytes.set(bytes.get() + extent.place.records_bytes());
-            extent.range().end >= range.end || bytes.get() >= CHUNK_BYTES
+            // A proof that ends with a block needs no look at the batches beyond, of which there may be hundreds.
+            let ends_block = extent.range().end.is_multiple_of(1 << BLOCK_LEVEL);
+            extent.range().end >= range.end || bytes.get() >= if ends_block { CHUNK_BYTES * 3 / 4 } else { CHUNK_BYTES }
         })?;
         let batches = self.load(&extents)?;
         let (mut runs, mut end) = (Vec::with_capacity(batches.len()), range.start);
