@@ -48,6 +48,10 @@ pub use vinelog_core::receipt::Proven;
 pub use vinelog_core::{LogId, Metadata, Name, Retention, limits};
 pub use write::{Ack, Writer};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 /// The result of a client's operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

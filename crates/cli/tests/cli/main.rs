@@ -1,6 +1,7 @@
 //! Tests of the `vinelog` binary and the client, against real servers on loopback.
 
 mod crashes;
+mod example;
 mod full_disk;
 mod harness;
 mod importing;

@@ -1,19 +1,10 @@
 //! Public sensor files, which are kept outside the repository.
 
-use std::{env, fs, path::PathBuf};
-
 use crate::{assert_refused, import, json, ns};
 
 /// The text of a sample, or `None` if the samples are absent and may be.
 fn sample(name: &str) -> Option<String> {
-    let default = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    let folder = env::var_os("VINELOG_TEST_DATA").map_or_else(default, PathBuf::from).join("sensors");
-    if !folder.is_dir() {
-        assert!(env::var_os("CI").is_none(), "{} is missing; set VINELOG_TEST_DATA", folder.display());
-        eprintln!("skipped {name}: {} is missing; set VINELOG_TEST_DATA", folder.display());
-        return None;
-    }
-    Some(fs::read_to_string(folder.join(name)).unwrap())
+    Some(std::fs::read_to_string(vinelog_testkit::data_file(&format!("sensors/{name}"))?).unwrap())
 }
 
 #[test]
