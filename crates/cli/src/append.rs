@@ -9,7 +9,7 @@ use futures::FutureExt;
 use serde_json::json;
 use tokio::sync::mpsc;
 use vinelog_client::limits::MAX_RECORD_BYTES;
-use vinelog_client::{Ack, Client, Error, ErrorKind, Log, Writer};
+use vinelog_client::{Ack, Client, Error, Log, Writer};
 
 use crate::args::Append;
 use crate::console::{self, Console, counted};
@@ -55,27 +55,30 @@ pub(crate) async fn append(client: &Client, Append { log, records, file }: Appen
     if let Some(n) = tally.last.filter(|_| !console.json) {
         let _ = console::print(format!("{n}\n").as_bytes());
     }
-    match (tally.refusal.map_or(fed, |refusal| Err(refusal.into())), tally.kept) {
-        (Err(Failure::Error(kind, cause)), kept @ 1..) => {
-            // Trying again from the start would repeat them.
-            let kind = if kind == ErrorKind::TryLater { ErrorKind::Other } else { kind };
-            let advice = format!("the first {} on the server or in the journal; do not append those again", were(kept));
-            Err(Failure::Error(kind, format!("{cause}\nnote: {advice}")))
-        }
-        (fed, _) => fed.and(closed.map_err(Failure::from)),
-    }
+    let outcome = match (tally.refusal, closed) {
+        (_, Err(deleted @ Error::NotFound(_))) => return Err(deleted.into()),
+        (Some(refusal), _) => Err(refusal.into()),
+        (None, Err(journaled @ Error::Journaled { .. })) if fed.is_ok() => return Err(journaled.into()),
+        (None, closed) => fed.and(closed.map_err(Failure::from)),
+    };
+    let advice = format!("the first {} on the server or in the journal; do not append those again", were(tally.kept));
+    outcome.map_err(|failure| if tally.kept > 0 { failure.after_some(&advice) } else { failure })
 }
 
 impl Tally<'_> {
     /// Hands records to the writer until they end, one is refused, or the command is told to stop.
     async fn feed(&mut self, writer: &Writer, mut input: mpsc::Receiver<Records>) -> Outcome {
         let mut stop = signals::stop(Duration::MAX)?.fuse();
+        let mut is_stopped = false;
         while self.refusal.is_none() {
             let (is_awaited, has_room) = (!self.in_flight.is_empty(), self.in_flight.len() < MAX_IN_FLIGHT);
             tokio::select! {
                 biased;
                 // The lines that were already read still go out.
-                () = &mut stop => input.close(),
+                () = &mut stop => {
+                    is_stopped = true;
+                    input.close();
+                }
                 () = self.collect(), if is_awaited => {}
                 records = input.recv(), if has_room => {
                     let Some(records) = records else { break };
@@ -85,7 +88,9 @@ impl Tally<'_> {
                 }
             }
         }
-        Ok(())
+        // A signal is how a live stream ends, but it leaves a file unfinished.
+        let is_file = || std::fs::metadata("/dev/stdin").is_ok_and(|input| input.is_file());
+        if is_stopped && is_file() { Err(Failure::other("interrupted")) } else { Ok(()) }
     }
 
     /// Waits for the oldest acknowledgement, and takes those that came with it. Cancelling this loses none.
@@ -99,7 +104,7 @@ impl Tally<'_> {
                 out += &format!("{}\n", json!({ "log": self.log.name().as_str(), "n": n }));
             }
             match outcome {
-                Ok(_) | Err(Error::Journaled { .. }) => self.kept += 1,
+                Ok(_) | Err(Error::Journaled { .. } | Error::SetAside { .. }) => self.kept += 1,
                 Err(error) => drop(self.refusal.get_or_insert(error)),
             }
             next = self.in_flight.front_mut().and_then(FutureExt::now_or_never);

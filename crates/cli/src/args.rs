@@ -187,6 +187,9 @@ pub(crate) struct Read {
     /// Go on from where the last read with this cursor stopped
     #[arg(long, value_name = "NAME")]
     pub(crate) cursor: Option<String>,
+    /// Start the cursor anew, where the other options say
+    #[arg(long, requires = "cursor")]
+    pub(crate) reset: bool,
     /// Match the pattern against this user's logs
     #[arg(long, value_name = "NAME")]
     pub(crate) owner: Option<String>,

@@ -38,6 +38,15 @@ impl Failure {
         }
     }
 
+    /// For a command that has kept some records. Trying it again as it is could repeat them.
+    pub(crate) fn after_some(self, advice: &str) -> Self {
+        match self {
+            Self::Error(ErrorKind::TryLater, cause) => Self::other(cause).after_some(advice),
+            Self::Error(kind, cause) => Self::Error(kind, format!("{cause}\nnote: {advice}")),
+            told => told,
+        }
+    }
+
     pub(crate) fn output(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::OutputClosed,

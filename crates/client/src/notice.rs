@@ -48,6 +48,11 @@ pub enum Notice {
         /// The log.
         log: String,
     },
+    /// A restored log was trusted, and nothing can show where its new records start.
+    CursorsInDoubt {
+        /// The log.
+        log: String,
+    },
     /// A log that a pattern followed was deleted.
     Deleted {
         /// The log.
@@ -78,6 +83,11 @@ impl fmt::Display for Notice {
                 write!(f, "the journal of {log} is damaged, and has lost {}; check this disk", records(*lost))
             }
             Self::Waiting { log } => write!(f, "waiting for another process that is writing to {log}"),
+            Self::CursorsInDoubt { log } => write!(
+                f,
+                "a cursor of {log} may be past records that were appended since the restore\n\
+                 hint: `vinelog read LOG --cursor NAME --reset --since TIME` moves it to the time of the restore"
+            ),
             Self::Deleted { log } => write!(f, "{log} was deleted"),
         }
     }

@@ -1,7 +1,9 @@
 //! `import`.
 
+mod growing;
 mod marks;
 mod resume;
+mod search;
 mod source;
 
 use serde_json::{Value, json};
@@ -48,7 +50,9 @@ pub(crate) async fn import(client: &Client, args: &Import, console: Console) -> 
             Some(skip) => std::iter::once(0..skip).collect(),
             None => resume::imported(&source, &log, &writer).await?,
         };
-        send(&source, &imported, &writer).await
+        let advice = "some rows may be imported; to go on after them, run the command again without --skip";
+        let sent = send(&source, &imported, &writer).await;
+        sent.map_err(|failure| if args.skip.is_some() { failure.after_some(advice) } else { failure })
     };
     let (sent, closed) = (sent.await, writer.close().await);
     let (added, ()) = (sent?, closed?);

@@ -3,47 +3,56 @@
 
 use std::ops::Range;
 
-use jiff::Timestamp;
-use vinelog_client::{Error, Log, Query, Reader, Record, Writer};
-use vinelog_import::Row;
+use vinelog_client::{Log, Query, Writer};
 
-use super::marks::{Block, Finder};
+use super::marks::{self, Block, Finder};
+use super::search::{Search, holds};
 use super::source::Source;
 use crate::console::counted;
 use crate::failure::{Failure, Outcome};
 
+/// The advice about an edited file looks past this many rows in a row that the log lacks.
+const MAX_EDITED_ROWS: u64 = 100;
+
+struct Resume<'a> {
+    source: &'a Source,
+    log: &'a Log,
+    writer: &'a Writer,
+}
+
 pub(super) async fn imported(source: &Source, log: &Log, writer: &Writer) -> Outcome<Vec<Range<u64>>> {
     let Some(first) = source.rows()?.next().transpose()? else { return Ok(Vec::new()) };
-    let (mut finder, mut imported) = (Finder::new(&writer.bookmarks().all), Vec::new());
+    let (resume, bookmarks) = (Resume { source, log, writer }, writer.bookmarks());
+    let (mut finder, mut imported) = (Finder::new(&bookmarks.all), Vec::new());
     for row in source.rows()? {
         if !finder.pass(&row?) {
             break;
         }
     }
     for Block { rows, is_same } in finder.finish() {
-        let expected = rows.end - rows.start;
-        match if is_same { expected } else { count_in_log(source, rows.clone(), log, writer).await? } {
-            count if count == expected => imported.push(rows),
-            0 | 1 if rows.start > 0 => {}
-            count => return Err(changed(source, log, rows, count)),
+        match if is_same { rows.end } else { resume.end_in_log(rows.clone(), 0).await? } {
+            end if end == rows.end => imported.push(rows),
+            // One row further down may be the same by chance.
+            end if rows.start > 0 && end <= rows.start + 1 => {}
+            end => return Err(resume.changed(rows, end).await?),
         }
     }
-    let (is_timed, is_partial) = (first.time_ns.is_some(), writer.bookmarks().is_partial);
-    let unknown = 0..imported.first().map_or(source.plan.row_count(), |rows| rows.start);
-    // A timed file may be a later window on the same readings, which only the log can show.
-    if unknown.is_empty() || !(is_partial || (is_timed && writer.is_online())) {
+    let unknown = 0..imported.iter().map(|rows| rows.start).min().unwrap_or(source.plan.row_count());
+    // A file with times may be a later window on the same readings, which only the log can show.
+    let may_overlap = |time_ns| writer.is_online() || bookmarks.all.iter().any(|old| marks::spans(old, time_ns));
+    if unknown.is_empty() || !(bookmarks.is_partial || first.time_ns.is_some_and(may_overlap)) {
         return Ok(imported);
     }
-    match count_in_log(source, unknown.clone(), log, writer).await? {
-        0 if is_partial && is_timed => imported.extend(trimmed_start(source, unknown, log, writer).await?),
-        0 => {}
-        count if is_timed => imported.push(0..count),
-        count => {
+    match (resume.end_in_log(unknown.clone(), 0).await?, first.time_ns) {
+        (0, Some(_)) => imported.push(0..resume.end_after_trimmed(unknown).await?),
+        (0, None) => {}
+        (end, Some(_)) => imported.push(0..end),
+        (end, None) => {
             return Err(Failure::bad_input(format!(
                 "{} has the first {} of {}, and without times that may be chance\n\
-                 hint: --skip {count} imports the rest, and --skip 0 all",
+                 hint: --skip {end} imports the rest, and --skip 0 all",
                 log.name(),
-                counted(count, "row"),
+                counted(end, "row"),
                 source.path.display()
             )));
         }
@@ -51,58 +60,47 @@ pub(super) async fn imported(source: &Source, log: &Log, writer: &Writer) -> Out
     Ok(imported)
 }
 
-/// How many of these rows, from the first on, the log holds in their order. Other records may lie between them.
-async fn count_in_log(source: &Source, rows: Range<u64>, log: &Log, writer: &Writer) -> Outcome<u64> {
-    if let Err(error) = writer.flush().await {
-        return Err(if let Error::Journaled { cause, .. } = error { *cause } else { error }.into());
-    }
-    let mut rows = source.rows()?.skip(rows.start as usize).take((rows.end - rows.start) as usize);
-    let Some(first) = rows.next().transpose()? else { return Ok(0) };
-    let time = |ns: i128| Timestamp::from_nanosecond(ns).expect("64 bits of nanoseconds are within jiff's range");
-    let at =
-        first.time_ns.map(i128::from).map_or_else(Query::new, |ns| Query::new().since(time(ns)).until(time(ns + 1)));
-    let Some(start) = find(&mut log.read(at).await?, &first).await? else { return Ok(0) };
-    let (mut reader, mut count) = (log.read(Query::new().from(start.n as i64)).await?, 0);
-    for row in std::iter::once(Ok(first)).chain(rows) {
-        if find(&mut reader, &row?).await?.is_none() {
-            break;
+impl Resume<'_> {
+    /// Where the rows that the log holds end, if no more than `gap` in a row may be missing.
+    async fn end_in_log(&self, rows: Range<u64>, gap: u64) -> Outcome<u64> {
+        let (mut search, mut end) = (Search::start(self.log, self.writer).await?, rows.start);
+        for (position, row) in rows.clone().zip(self.source.rows()?.skip(rows.start as usize)) {
+            if search.finds(&row?).await? {
+                end = position + 1;
+            } else if position - end >= gap {
+                break;
+            }
         }
-        count += 1;
+        Ok(end)
     }
-    Ok(count)
-}
 
-/// The rows that are imported, if trimming has taken the first of them and the log now starts with a later one.
-async fn trimmed_start(source: &Source, rows: Range<u64>, log: &Log, writer: &Writer) -> Outcome<Option<Range<u64>>> {
-    let oldest = log.read(Query::new().count(1)).await?.next().await?;
-    let Some(oldest) = oldest.filter(|record| record.n > 1) else { return Ok(None) };
-    let found = source.rows()?.take(rows.end as usize).position(|row| row.is_ok_and(|row| holds(&oldest, &row)));
-    let Some(start) = found.map(|position| position as u64) else { return Ok(None) };
-    Ok(Some(0..start + count_in_log(source, start..rows.end, log, writer).await?))
-}
-
-async fn find(reader: &mut Reader, row: &Row) -> Outcome<Option<Record>> {
-    while let Some(record) = reader.next().await? {
-        if holds(&record, row) {
-            return Ok(Some(record));
+    /// The same, if trimming has taken the first rows and the log now starts with a later one.
+    async fn end_after_trimmed(&self, rows: Range<u64>) -> Outcome<u64> {
+        if self.log.info().await?.first == 1 {
+            return Ok(0);
+        }
+        let Some(oldest) = self.log.read(Query::new().count(1)).await?.next().await? else { return Ok(0) };
+        match self.source.rows()?.take(rows.end as usize).position(|row| row.is_ok_and(|row| holds(&oldest, &row))) {
+            Some(start) => self.end_in_log(start as u64..rows.end, 0).await,
+            None => Ok(0),
         }
     }
-    Ok(None)
-}
 
-fn holds(record: &Record, row: &Row) -> bool {
-    record.data == row.json && row.time_ns.is_none_or(|time_ns| time_ns == record.time_ns)
-}
-
-fn changed(source: &Source, log: &Log, rows: Range<u64>, same: u64) -> Failure {
-    let row = source.rows().ok().and_then(|mut all| all.nth((rows.start + same) as usize)?.ok());
-    Failure::bad_input(format!(
-        "{} was imported into {} before, but the log does not have line {} as it reads now\n\
-         hint: if the options differ, give the same as before; if the file was edited, --skip {} imports only the \
-         rows after the old ones, and --skip 0 all",
-        source.path.display(),
-        log.name(),
-        row.map_or(0, |row| row.line),
-        rows.end
-    ))
+    async fn changed(&self, rows: Range<u64>, same_end: u64) -> Outcome<Failure> {
+        let line = self.source.rows()?.nth(same_end as usize).transpose()?.map_or(0, |row| row.line);
+        let advice = match self.end_in_log(rows.start..self.source.plan.row_count(), MAX_EDITED_ROWS).await? {
+            _ if rows.start > 0 => "put the new rows in a file of their own".to_owned(),
+            0 => format!(
+                "if the options differ, give the same as before; --skip {} leaves out as many rows as were imported",
+                rows.end
+            ),
+            end => format!("--skip {end} imports the rows after the last one that the log has"),
+        };
+        Ok(Failure::bad_input(format!(
+            "{} looks like a file that was imported into {}, but rows were changed or removed: the log lacks line {line}\n\
+             hint: {advice}; --skip 0 imports all",
+            self.source.path.display(),
+            self.log.name()
+        )))
+    }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use vinelog_import::{ImportError, Options, Plan, Row, TimeColumns};
 
+use super::growing;
 use crate::args::Import;
 use crate::console;
 use crate::failure::{Failure, Outcome};
@@ -28,7 +29,12 @@ impl Source {
             )),
         };
         let mut copy = tempfile::tempfile().map_err(uncopied)?;
-        io::copy(&mut input, &mut copy).map_err(uncopied)?;
+        let length_bytes = io::copy(&mut input, &mut copy).map_err(uncopied)?;
+        let whole_bytes = growing::whole_lines_bytes(&copy, length_bytes).map_err(uncopied)?;
+        if whole_bytes < length_bytes && growing::has_writer(&path) {
+            console::tell("note", "a program is still writing the last line, so it is left for the next import");
+            copy.set_len(whole_bytes).map_err(uncopied)?;
+        }
 
         let time = match &args.time {
             Some(columns) => TimeColumns::Named(columns.clone()),
@@ -36,7 +42,7 @@ impl Source {
             None => TimeColumns::Detect,
         };
         let options = Options { time, zone: args.tz.clone(), date_order: args.date_order, decimal: args.decimal };
-        let bar = console::progress("checking", 3 * copy.metadata().map_err(uncopied)?.len() / 1024);
+        let bar = console::progress("checking", 3 * length_bytes / 1024);
         let checked = vinelog_import::check(&mut Metered { file: &mut copy, bytes: 0, bar }, &options);
         let plan = checked.map_err(|error| refusal(&path, &error))?;
         plan.warnings().iter().for_each(|warning| console::tell("warning", warning));

@@ -28,10 +28,11 @@ pub(crate) async fn read(client: &Client, args: Read, console: Console) -> Outco
     };
     let mut reader = client.read(&args.source, query(&args)).await?;
     let (mut stop, mut page, mut has_missed) = (signals::stop(STOP_PATIENCE)?, Vec::new(), false);
+    let is_endless = args.follow && args.count.is_none() && args.until.is_none();
     loop {
         let next = tokio::select! {
             biased;
-            () = &mut stop => if args.follow { Ok(None) } else { return Err(Failure::other("interrupted")) },
+            () = &mut stop => if is_endless { Ok(None) } else { return Err(Failure::other("interrupted")) },
             next = reader.next() => next,
         };
         let end = match next {
@@ -80,5 +81,6 @@ fn query(args: &Read) -> Query {
     let query = args.since.into_iter().fold(query, Query::since);
     let query = args.until.into_iter().fold(query, Query::until);
     let query = args.cursor.iter().fold(query, Query::cursor);
+    let query = if args.reset { query.reset_cursor() } else { query };
     args.owner.iter().fold(query, Query::owner)
 }

@@ -71,7 +71,7 @@ fn a_bad_or_doubtful_file_appends_nothing() {
 #[test]
 fn importing_again_adds_only_the_new_rows() {
     type Step = (Vec<u64>, (u64, u64));
-    let cases: [&[Step]; 6] = [
+    let cases: [&[Step]; 8] = [
         // A file that grows, with rows that repeat, and then an older copy of it.
         &[(vec![1, 1], (2, 0)), (vec![1, 1], (0, 2)), (vec![1, 1, 1, 2, 1], (3, 2)), (vec![1, 1, 1], (0, 3))],
         // Two files that grow in turns.
@@ -82,6 +82,15 @@ fn importing_again_adds_only_the_new_rows() {
         &[(vec![1, 2, 3], (3, 0)), (vec![2, 3, 4], (1, 2)), (vec![4, 5], (1, 1))],
         // Another file that happens to have the first row of an earlier one.
         &[(vec![5, 6, 7], (3, 0)), (vec![4, 5, 9], (3, 0))],
+        // Windows that overlap, and then all of them at once.
+        &[
+            (vec![1, 2, 3], (3, 0)),
+            (vec![2, 3, 4, 5], (2, 2)),
+            (vec![5, 6], (1, 1)),
+            (vec![1, 2, 3, 4, 5, 6, 7], (1, 6)),
+        ],
+        // A window that slides, newest first.
+        &[(vec![3, 2, 1], (3, 0)), (vec![5, 4, 3, 2, 1], (2, 3)), (vec![7, 6, 5, 4, 3], (2, 3))],
         // Two files joined.
         &[(vec![1, 2], (2, 0)), (vec![3, 4], (2, 0)), (vec![1, 2, 3, 4, 5], (1, 4))],
     ];
@@ -102,6 +111,11 @@ fn a_file_that_was_edited_or_is_read_differently_is_refused() {
     net.ok(&["create", "a"]);
     import(&net, readings([1, 2, 3]));
     net.fails(&["import", "a", &net.file("same.csv", readings([1, 2, 3])), "--tz", "+01:00"], 2, "line 2");
+    let first_edited = readings([1, 2, 3, 4]).replace(",1\n", ",8\n");
+    net.fails(&["import", "a", &net.file("first.csv", first_edited), "--tz", "UTC"], 2, "--skip 3");
+    let renamed = readings([1, 2, 3, 4]).replace(",v", ",w");
+    net.fails(&["import", "a", &net.file("renamed.csv", renamed), "--tz", "UTC"], 2, "--skip 3");
+    net.fails(&["import", "a", &net.file("shorter.csv", readings([1, 3, 4, 5])), "--tz", "UTC"], 2, "--skip 2");
     let edited = net.file("edited.csv", readings([1, 9, 3, 4]));
     net.fails(&["import", "a", &edited, "--tz", "UTC"], 2, "--skip 3");
     net.ok(&["import", "a", &edited, "--tz", "UTC", "--skip", "3"]);
@@ -117,6 +131,7 @@ fn importing_again_works_offline_and_after_trimming() {
     for end in [100, 100, 200] {
         net.pipe(&["import", "a", "-", "--tz", "UTC"], readings(0..end)).expect(7).saying(&format!("{end} records"));
     }
+    net.pipe(&["import", "a", "-", "--tz", "UTC"], readings(150..250)).expect(6);
     net.restart();
     let old = net.copy_of_home("old");
     assert_eq!(import(&net, readings(0..300)), (100, 200));
@@ -137,4 +152,17 @@ fn a_restored_home_finds_its_place_in_the_log() {
     import(&net, format!("v\n{}", numbers(8..=9)));
     untimed.pipe(&["import", "a", "-"], format!("v\n{}", numbers(8..=11))).expect(2).saying("--skip 2");
     assert_eq!(values(&net), (0..10).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_line_that_is_still_being_written_is_left_for_later() {
+    let net = Net::start();
+    net.ok(&["create", "a"]);
+    let mut logger = std::fs::File::create(net.path("live.csv")).unwrap();
+    std::io::Write::write_all(&mut logger, b"v\n10\n2").unwrap();
+    net.run(&["import", "a", &net.path("live.csv")]).expect(0).saying("still writing the last line");
+    std::io::Write::write_all(&mut logger, b"0\n30").unwrap();
+    drop(logger);
+    net.ok(&["import", "a", &net.path("live.csv")]);
+    assert_eq!(values(&net), [10, 20, 30]);
 }

@@ -205,7 +205,7 @@ fn a_rollback_is_caught_until_it_is_trusted() {
     net.ok(&["trust", "newer"]);
     assert_eq!(net.ok(&["append", "newer", "x"]), "1\n");
     reader.fails(&["read", "a"], 3, "vinelog trust");
-    reader.ok(&["trust", "a"]);
+    reader.run(&["trust", "a"]).expect(0).saying("--reset");
     assert_eq!(net.ok(&["append", "a", "new"]), "6\n");
     assert_eq!(reader.ok(&["read", "a", "--cursor", "c"]), "new\n");
 }

@@ -1,9 +1,12 @@
 //! Writing while there is no server.
 
+use std::time::Duration;
+
 use rustix::process::Signal;
 use serde_json::json;
+use vinelog_client::{Error, NewLog};
 
-use crate::harness::{Net, eventually, numbers, wide_numbers};
+use crate::harness::{Net, PATIENCE, eventually, numbers, wide_numbers};
 
 #[test]
 fn records_wait_in_the_journal_and_are_sent_in_order_once() {
@@ -89,4 +92,65 @@ fn the_backlog_of_a_deleted_log_is_dropped_only_when_asked() {
     net.fails(&["sync"], 4, "sync --discard");
     assert_eq!(net.ok(&["sync", "--discard"]), "a@main: 0 records sent, 1 discarded\n");
     assert_eq!(net.json(&["status"])[0]["backlog"], json!([]));
+}
+
+/// The dialling of a writer on the test's own thread goes on only when the test awaits, so others can come between.
+#[tokio::test]
+async fn a_writer_learns_what_another_process_did_with_its_records() {
+    let mut net = Net::start();
+    let log = net.client().create("a", NewLog::default()).await.unwrap();
+    let copy = net.copy_of_home("copy");
+    let writer = log.writer().await.unwrap();
+    // Until then, the writer has yet to let go of the journal.
+    let settle = || tokio::time::sleep(Duration::from_millis(300));
+
+    net.stop();
+    assert!(matches!(writer.append("1").await, Err(Error::Journaled { .. })));
+    settle().await;
+    let mut flush = Box::pin(writer.flush());
+    assert!(futures::FutureExt::now_or_never(&mut flush).is_none());
+    net.restart();
+    net.ok(&["sync"]);
+    tokio::time::timeout(PATIENCE, flush).await.unwrap().unwrap();
+
+    copy.ok(&["append", "a", "2"]);
+    net.stop();
+    assert!(matches!(writer.append("3").await, Err(Error::Journaled { .. })));
+    settle().await;
+    net.restart();
+    net.run(&["sync"]).expect(8);
+    assert!(matches!(writer.append("4").await, Err(Error::SetAside { count: 2, .. })));
+    net.ok(&["sync", "--resend"]);
+    assert_eq!(net.ok(&["read", "a"]), numbers(1..=4));
+}
+
+#[tokio::test]
+async fn a_record_that_meets_a_rollback_is_said_to_be_in_the_journal() {
+    let mut net = Net::start();
+    net.ok(&["create", "a"]);
+    net.back_up_data("backup");
+    let writer = net.client().log("a").await.unwrap().writer().await.unwrap();
+    writer.append("lost").await.unwrap();
+    net.restore_data("backup");
+    let ack = writer.send("kept").await.unwrap();
+    let is_kept = matches!(ack.await, Err(Error::Journaled { .. }));
+    assert!(matches!(writer.close().await, Err(Error::RolledBack { .. })));
+    net.ok(&["trust", "a"]);
+    net.ok(&["sync"]);
+    assert_eq!(net.ok(&["read", "a"]), if is_kept { "kept\n" } else { "" });
+}
+
+#[tokio::test]
+async fn an_audit_that_reconnects_to_a_longer_log_finds_no_fault() {
+    let mut net = Net::start();
+    net.ok(&["create", "a", "--public"]);
+    net.pipe(&["append", "a"], wide_numbers(1..=300, 50_000)).expect(0);
+    let (log, mut once) = (net.client().log("a").await.unwrap(), Some(()));
+    let interrupt = |_, _| {
+        if once.take().is_some() {
+            net.restart();
+            net.ok(&["append", "a", "later"]);
+        }
+    };
+    assert_eq!(log.verify(interrupt).await.unwrap().verified, 300);
 }

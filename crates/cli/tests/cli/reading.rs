@@ -158,6 +158,10 @@ fn a_cursor_resumes_where_it_stopped() {
     net.fill("a1", 13..=14);
     assert_eq!(net.ok(&["read", "a1", "--cursor", "../c"]), numbers(13..=14));
 
+    assert_eq!(net.ok(&["read", "a1", "--cursor", "../c", "--reset", "--from", "12", "--count", "1"]), "12\n");
+    assert_eq!(net.ok(&["read", "a1", "--cursor", "../c"]), numbers(13..=14));
+    net.fails(&["read", "a1", "--cursor", "../c", "--until", "1s"], 2, "end time");
+
     assert_eq!(net.ok(&["read", "a*", "--cursor", "all", "--from", "-1"]), "14\n");
     net.ok(&["create", "a2"]);
     net.fill("a2", 16..=17);

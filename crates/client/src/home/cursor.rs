@@ -28,15 +28,16 @@ impl Home {
         self.cursor(name, &file_name(pattern.folded()))
     }
 
-    /// Moves every cursor that is past `size` in a log back to it.
-    pub(crate) fn rewind_cursors(&self, log: &LogId, size: u64) -> Result<()> {
+    /// Moves every cursor that is past `size` in a log back to it. Returns whether the log has any cursor.
+    pub(crate) fn rewind_cursors(&self, log: &LogId, size: u64) -> Result<bool> {
+        let mut has_any = false;
         for cursor in self.list("cursors")? {
             let place = place(&self.0.join("cursors").join(cursor), log);
-            if place.get()?.is_some_and(|next| next > size) {
-                place.set(size)?;
-            }
+            let Some(next) = place.get()? else { continue };
+            has_any = true;
+            place.set(next.min(size))?;
         }
-        Ok(())
+        Ok(has_any)
     }
 
     fn cursor(&self, name: &str, source: &str) -> Result<Cursor> {

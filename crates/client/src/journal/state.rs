@@ -95,6 +95,10 @@ pub struct Bookmarks {
 }
 
 impl Span {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
     pub(crate) fn records(&self) -> u64 {
         self.end.records - self.start.records
     }
@@ -147,6 +151,14 @@ impl State {
         }
         (self.tree, self.acknowledged) = (tree, Some(head));
         self.drop_bookmarks();
+    }
+
+    /// Sets aside the newest records, which are unsigned, from `start` on.
+    pub(crate) fn set_aside_from(&mut self, start: Position) {
+        if let Some(last) = self.unsigned.pop_back_if(|last| last.end > start) {
+            self.unsigned.extend((last.start < start).then_some(Span { end: start, ..last }));
+            self.aside.push(Span { start, ..last });
+        }
     }
 
     /// Queues what was set aside, ahead of the newer records.

@@ -28,7 +28,7 @@ impl Log {
         let mut rebuilt = Tree::default();
         loop {
             let step = scan.next().await;
-            let rest = audit.verified + audit.trimmed..scan.head.map_or(0, |head| head.size());
+            let rest = audit.verified + audit.trimmed..scan.first_head.map_or(0, |head| head.size());
             let step = match step {
                 Err(error @ Error::Altered { record: Some(_), .. }) => return Err(self.narrow(rest, error).await),
                 step => step?,
@@ -49,9 +49,9 @@ impl Log {
                     audit.verified += range.end - range.start;
                 }
             }
-            progress(audit.verified + audit.trimmed, scan.head.map_or(0, |head| head.size()));
+            progress(audit.verified + audit.trimmed, scan.first_head.map_or(0, |head| head.size()));
         }
-        match scan.head {
+        match scan.first_head {
             Some(head) if audit.trimmed == 0 && !rebuilt.matches(&head.checkpoint) => {
                 Err(self.altered("the time index is not that of the records"))
             }

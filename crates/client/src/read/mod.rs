@@ -37,6 +37,7 @@ impl Client {
         let cursor =
             query.cursor.as_ref().map(|name| self.home().pattern_cursor(name, &pattern)).transpose()?.map(Arc::new);
         let is_resumed = cursor.as_ref().map(|cursor| cursor.has_started()).transpose()?.unwrap_or(false);
+        let is_resumed = is_resumed && !query.resets_cursor;
         let listing = self.listing(&pattern, owner, query.follow).await?;
         if listing.logs.is_empty() && !query.follow && cursor.is_none() {
             return Err(Error::NotFound(format!(
@@ -108,7 +109,8 @@ impl Log {
     async fn feed(&self, query: &Query, cursor: Option<&Arc<Cursor>>, is_resumed: bool) -> Result<Feed> {
         self.keys()?;
         let (head, _) = self.head().await?;
-        let saved = cursor.map(|cursor| cursor.get(&self.id())).transpose()?.flatten().or(is_resumed.then_some(0));
+        let saved = cursor.filter(|_| !query.resets_cursor).map(|cursor| cursor.get(&self.id()));
+        let saved = saved.transpose()?.flatten().or(is_resumed.then_some(0));
         let next = saved.unwrap_or_else(|| query.start(&head));
         if let Some(cursor) = cursor.filter(|_| saved.is_none()) {
             // What arrives before the next run must not be skipped, even if this one reads nothing.

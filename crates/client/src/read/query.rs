@@ -15,6 +15,7 @@ pub struct Query {
     pub(super) until: Option<Timestamp>,
     pub(super) follow: bool,
     pub(super) cursor: Option<String>,
+    pub(super) resets_cursor: bool,
     pub(super) owner: Option<String>,
 }
 
@@ -61,6 +62,12 @@ impl Query {
         Self { cursor: Some(name.into()), ..self }
     }
 
+    /// Makes the cursor start where the rest of the query says, as a new one does.
+    #[must_use]
+    pub fn reset_cursor(self) -> Self {
+        Self { resets_cursor: true, ..self }
+    }
+
     /// Makes a pattern match this user's logs, in place of your own.
     #[must_use]
     pub fn owner(self, name: impl Into<String>) -> Self {
@@ -70,6 +77,12 @@ impl Query {
     pub(super) fn check(&self) -> Result<()> {
         if self.from == Some(0) {
             return Err(Error::bad_input("there is no record 0\nhint: the first record is 1, and the newest is -1"));
+        }
+        if self.cursor.is_some() && self.until.is_some() {
+            return Err(Error::bad_input(
+                "a cursor cannot go with an end time: it would move past the later records for good\n\
+                 hint: end the read with a count, or go on from that time without a cursor",
+            ));
         }
         match self.since.zip(self.until) {
             Some((since, until)) if until < since => {

@@ -23,6 +23,8 @@ pub(super) struct Scan {
     follow: bool,
     /// The last head that was accepted, by this scan or one before it.
     pub(super) head: Option<Head>,
+    /// The first that this scan accepted. Unless it follows, it ends there, whatever it meets after reconnecting.
+    pub(super) first_head: Option<Head>,
     source: Option<Source>,
     /// A chunk that came with the news of a trim.
     held: Option<v1::Chunk>,
@@ -53,7 +55,7 @@ impl Scan {
     /// Without `follow`, the scan ends where the log does when it starts. `head` is one that its records must extend.
     pub(super) fn new(log: &Log, range: Range<u64>, follow: bool, head: Option<Head>) -> Self {
         let (log, next, to) = (log.clone(), range.start, range.end);
-        Self { log, next, to, follow, head, source: None, held: None, has_moved: true }
+        Self { log, next, to, follow, head, first_head: None, source: None, held: None, has_moved: true }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Step>> {
@@ -91,8 +93,11 @@ impl Scan {
             if head.is_some() || current.is_none() {
                 self.accept(head).await?;
                 patience.end(self.log.client());
-            } else if chunk.is_none() {
-                return Err(self.log.altered("the server sent an empty reply"));
+            }
+            let moves =
+                |new: Head| current.is_none_or(|old| new.first > self.next || (!is_owed && new.size() > old.size()));
+            if chunk.is_none() && !self.head.is_some_and(moves) {
+                return Err(self.log.altered_at(self.next, "the server sent a reply without it"));
             }
             self.held = chunk;
             let first = self.head.map_or(0, |head| head.first.min(self.to));
@@ -137,6 +142,7 @@ impl Scan {
             self.log.check_extends(&delivered, &checkpoint).await?;
         }
         (source.known, source.has_head, self.head) = (checkpoint, true, Some(head));
+        self.first_head.get_or_insert(head);
         if !self.follow && !head.severed {
             self.to = self.to.min(head.size());
         }

@@ -15,7 +15,7 @@ use super::inbox::{Inbox, Outcome};
 use super::lease::Lease;
 use super::reconcile::{Keys, Standing};
 use super::stream::AppendStream;
-use crate::journal::{Journal, Outgoing, Parcel, Position, State};
+use crate::journal::{Journal, Outgoing, Parcel, Position, Span, State};
 use crate::link::{Backoff, Failure};
 use crate::{Bookmarks, Error, Log, Notice, Result};
 
@@ -36,8 +36,8 @@ pub(super) struct Driver {
     lease: Lease,
     /// Who waits for which journaled records, oldest first.
     pending: VecDeque<Pending>,
-    /// Whether any record has come from this writer.
-    has_written: bool,
+    /// This writer's records, as far as the journal may still keep them.
+    written: Vec<Span>,
     /// Whether the session has had an acknowledgement, or had none to wait for.
     has_progressed: bool,
     offline_since: Option<Instant>,
@@ -76,7 +76,7 @@ impl Driver {
             inbox,
             lease,
             pending,
-            has_written: false,
+            written: Vec::new(),
             has_progressed: false,
             offline_since: None,
             has_told_offline: false,
@@ -146,6 +146,10 @@ impl Driver {
         if unacknowledged.is_none() {
             self.catch_up(&standing).await?;
         }
+        self.check_set_aside().await?;
+        // Another process may have sent all that waited.
+        self.answer_flushes();
+        self.report();
         let stream = AppendStream::open(&self.log).await.map_err(|failure| self.log.failed(failure))?;
         stream.send(unacknowledged.unwrap_or_default());
         Ok(stream)
@@ -155,18 +159,29 @@ impl Driver {
     async fn catch_up(&mut self, standing: &Standing) -> Result<()> {
         let (log, waiting) = (self.log.name().to_string(), self.state().backlog().waiting);
         standing.adopt(&self.log, &mut self.lease, standing.is_foreign()).await?;
-        if !standing.is_foreign() {
-            return Ok(());
-        }
-        if waiting == 0 || !self.has_written {
+        if standing.is_foreign() && !self.is_set_aside() {
             self.log.client().notify(Notice::CaughtUp { log, size: standing.head.size(), set_aside: waiting });
+        }
+        Ok(())
+    }
+
+    /// Later records must not overtake those that were set aside, so the writer then ends, and sets them aside too.
+    async fn check_set_aside(&mut self) -> Result<()> {
+        if !self.is_set_aside() {
             return Ok(());
         }
-        // Later records must not overtake those that were set aside, so this writer ends here and keeps them too.
-        self.inbox.refuse(&Error::SetAside { log: log.clone(), count: waiting });
+        let (log, end) = (self.log.name().to_string(), self.state().end);
+        self.inbox
+            .refuse(&Error::SetAside { log: log.clone(), count: self.lease.journal().state().backlog().set_aside });
         self.commit(false).await?;
-        standing.adopt(&self.log, &mut self.lease, true).await?;
+        self.lease.work(move |journal| journal.rewrite(|state| state.set_aside_from(end))).await?;
         Err(Error::SetAside { log, count: self.state().backlog().set_aside })
+    }
+
+    /// Whether any of this writer's records was set aside, by it or by another process.
+    fn is_set_aside(&mut self) -> bool {
+        let aside = &self.lease.journal().state().aside;
+        self.written.iter().any(|own| aside.iter().any(|span| span.overlaps(own)))
     }
 
     /// Sends and collects acknowledgements, until the writer is closed and nothing waits.
@@ -292,6 +307,7 @@ impl Driver {
     /// Journals the inbox, and tells the callers why their records wait. Only a failed attempt answers a flush.
     async fn journal_offline(&mut self, cause: &Error, has_tried: bool) -> Result<()> {
         self.lease.hold().await?;
+        self.check_set_aside().await?;
         self.commit(false).await?;
         self.report();
         let (log, waiting) = (self.log.name().to_string(), self.state().backlog().waiting);
@@ -322,7 +338,12 @@ impl Driver {
                 parcels.push(parcel);
             }
         }
-        self.has_written |= !parcels.is_empty();
+        if let Some(first) = taken.first().filter(|_| !parcels.is_empty()) {
+            let state = self.lease.journal().state();
+            self.written.retain(|own| state.kept().any(|span| span.overlaps(own)));
+            let joined = self.written.pop_if(|last| last.end == first.start);
+            self.written.push(Span { start: joined.map_or(first.start, |last| last.start), end: start });
+        }
         let outgoing = if parcels.is_empty() { Ok(Vec::new()) } else { self.write(parcels, signs).await };
         match &outgoing {
             Ok(_) => self.pending.extend(taken),
@@ -392,16 +413,14 @@ impl Driver {
         for (_, outcome) in self.inbox.take() {
             let _ = outcome.send(Err(error.clone()));
         }
-        // A journal that failed to take more still has these, and must not be said to have refused them.
-        let error = match error {
-            Error::JournalFull { .. } | Error::File { .. } if !self.pending.is_empty() => {
-                let waiting = super::backlog(self.log.home(), &self.log.id()).map_or(0, |backlog| backlog.waiting);
-                Error::Journaled { log: self.log.name().to_string(), waiting, cause: Box::new(error) }
-            }
-            error => error,
-        };
         self.lease.release(false).await;
-        self.pending.into_iter().for_each(|pending| drop(pending.outcome.send(Err(error.clone()))));
+        // The journal has these, and must not be said to have refused them. A flush is told why the writer ended.
+        let waiting = super::backlog(self.log.home(), &self.log.id()).map_or(0, |backlog| backlog.waiting);
+        let journaled = Error::Journaled { log: self.log.name().to_string(), waiting, cause: Box::new(error.clone()) };
+        let is_kept = !matches!(error, Error::SetAside { .. } | Error::NotFound(_));
+        for Pending { is_flush, outcome, .. } in self.pending {
+            let _ = outcome.send(Err(if is_kept && !is_flush { &journaled } else { &error }.clone()));
+        }
     }
 
     fn state(&mut self) -> &State {

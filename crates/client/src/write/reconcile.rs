@@ -9,7 +9,7 @@ use vinelog_core::{SignedCheckpoint, SigningKey};
 use super::lease::Lease;
 use crate::head::{Head, Lineage};
 use crate::journal::{Signer, State};
-use crate::{Error, Log, Result};
+use crate::{Error, Log, Notice, Result};
 
 /// What a writer signs and encrypts with.
 pub(super) struct Keys {
@@ -81,11 +81,14 @@ pub(crate) async fn trust(log: &Log) -> Result<()> {
     }
     let (head, tree) = log.any_head().await?;
     let (checkpoint, trusting) = (head.checkpoint.signed(), log.clone());
-    crate::blocking(move || {
+    let has_cursors = crate::blocking(move || {
         trusting.home().seen(&trusting.id()).set(checkpoint)?;
         trusting.home().rewind_cursors(&trusting.id(), head.size())
     })
     .await?;
+    if has_cursors {
+        log.client().notify(Notice::CursorsInDoubt { log: log.name().to_string() });
+    }
     let Some(lease) = &mut lease else { return Ok(()) };
     let Some(acknowledged) = lease.journal().state().acknowledged else { return Ok(()) };
     let is_behind = head.size() < acknowledged.checkpoint.size;
