@@ -4,6 +4,7 @@ mod load;
 mod nats;
 mod process;
 mod redis;
+mod registry;
 mod report;
 mod vinelog;
 
@@ -30,8 +31,11 @@ struct Args {
     /// Records in the log by which memory and disk are measured
     #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     footprint_records: u64,
+    /// Users in the registry, which also gets a tenth as many groups
+    #[arg(long, default_value_t = 100_000)]
+    users: usize,
     /// Run only these parts
-    #[arg(long, value_delimiter = ',', default_value = "vinelog,nats,redis,footprint")]
+    #[arg(long, value_delimiter = ',', default_value = "vinelog,nats,redis,footprint,registry")]
     only: Vec<Part>,
     /// A folder on the disk to measure [default: beside this program]
     #[arg(long)]
@@ -44,6 +48,7 @@ enum Part {
     Nats,
     Redis,
     Footprint,
+    Registry,
 }
 
 #[tokio::main]
@@ -71,6 +76,10 @@ async fn main() -> Result<()> {
         let load = Load::new(args.footprint_records, 0);
         let private = vinelog::footprint(&binary, folder()?.path(), &load, false).await?;
         report.footprints = Some((private, vinelog::footprint(&binary, folder()?.path(), &load, true).await?));
+    }
+    if args.only.contains(&Part::Registry) {
+        eprintln!("the registry");
+        report.registry = registry::run(&binary, folder()?.path(), args.users, args.rounds, &load).await?;
     }
     print!("{report}");
     Ok(())

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::load::Round;
+use crate::registry::Figures;
 use crate::vinelog::Footprint;
 
 #[derive(Default)]
@@ -13,6 +14,7 @@ pub(crate) struct Report {
     pub(crate) redis: Vec<Round>,
     /// Of a private log, and of a public one.
     pub(crate) footprints: Option<(Footprint, Footprint)>,
+    pub(crate) registry: Figures,
 }
 
 type Figure = fn(&Round) -> Option<f64>;
@@ -22,7 +24,8 @@ const REPLAY: Figure = |round| Some(round.replayed_per_s);
 const SINGLE: Figure = |round| Some(round.single_us);
 const SINGLES_REPLAY: Figure = |round| round.singles_replayed_per_s;
 
-enum Target {
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
     AtLeast(f64),
     AtMost(f64),
 }
@@ -74,12 +77,18 @@ impl fmt::Display for Report {
             "\nOne sync of this disk, µs: {}\n\n| | Measured | Target | |\n|---|---|---|---|",
             spread(self.sync_us.clone())
         )?;
-        for (label, value, target) in self.targets().into_iter().filter(|(_, value, _)| !value.is_nan()) {
-            let (sign, bound, is_met) = match target {
-                Target::AtLeast(bound) => ('≥', bound, value >= bound),
-                Target::AtMost(bound) => ('≤', bound, value <= bound),
-            };
-            writeln!(f, "| {label} | {value:.2} | {sign} {bound} | {} |", if is_met { "met" } else { "MISSED" })?;
+        let logs = self.targets().into_iter().map(|(label, value, target)| (label, value, Some(target)));
+        for (label, value, target) in logs.chain(self.registry.clone()).filter(|(_, value, _)| !value.is_nan()) {
+            let verdict = |is_met| if is_met { "met" } else { "MISSED" };
+            match target {
+                Some(Target::AtLeast(bound)) => {
+                    writeln!(f, "| {label} | {value:.2} | ≥ {bound} | {} |", verdict(value >= bound))
+                }
+                Some(Target::AtMost(bound)) => {
+                    writeln!(f, "| {label} | {value:.2} | ≤ {bound} | {} |", verdict(value <= bound))
+                }
+                None => writeln!(f, "| {label} | {value:.0} | | |"),
+            }?;
         }
         Ok(())
     }

@@ -54,7 +54,7 @@ pub(crate) async fn footprint(binary: &Path, folder: &Path, load: &Load, is_publ
     Ok(Footprint { records: load.records, peak_memory_bytes, disk_overhead_bytes })
 }
 
-async fn start(binary: &Path, folder: &Path) -> Result<(Process, Client)> {
+pub(crate) async fn start(binary: &Path, folder: &Path) -> Result<(Process, Client)> {
     let server = Process::start(Command::new(binary), |command, port| {
         command.env("VINELOG_HOME", folder).args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
     })?;
@@ -63,7 +63,7 @@ async fn start(binary: &Path, folder: &Path) -> Result<(Process, Client)> {
     Ok((server, client))
 }
 
-async fn pipeline(log: &Log, load: &Load) -> Result<()> {
+pub(crate) async fn pipeline(log: &Log, load: &Load) -> Result<()> {
     let (writer, mut acks) = (log.writer().await?, VecDeque::new());
     for index in 0..load.records {
         acks.push_back((index + 1, writer.send(load.record(index)).await?));
@@ -75,7 +75,7 @@ async fn pipeline(log: &Log, load: &Load) -> Result<()> {
     Ok(writer.close().await?)
 }
 
-async fn replay(log: &Log, load: &Load, count: u64) -> Result<()> {
+pub(crate) async fn replay(log: &Log, load: &Load, count: u64) -> Result<()> {
     let (mut reader, mut index) = (log.read(Query::new()).await?, 0);
     while let Some(record) = reader.next().await? {
         load.check(index, &record.data)?;

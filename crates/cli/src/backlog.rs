@@ -1,4 +1,4 @@
-//! `status` and `sync`: what waits in the journal.
+//! `status` and `sync`: what waits in the journal, and the keys that readers wait for.
 
 use serde_json::json;
 use vinelog_client::{Client, Error, ErrorKind, Log};
@@ -61,9 +61,38 @@ pub(crate) async fn sync(client: &Client, args: &Sync, console: Console) -> Outc
             }
         }
     }
+    // Without a server, the backlog's failures have said so.
+    match hand_out_keys(client, args, console).await {
+        Err(Error::Unreachable(_)) if !kinds.is_empty() => {}
+        Err(error) => {
+            console::tell("error", &error);
+            kinds.push(error.kind());
+        }
+        Ok(failed) => kinds.extend(failed),
+    }
     let gravest =
         kinds.into_iter().max_by_key(|kind| (*kind == ErrorKind::Verification, *kind != ErrorKind::Journaled));
     gravest.map_or(Ok(()), |kind| Err(Failure::Told(kind)))
+}
+
+/// Returns how the logs that failed did.
+async fn hand_out_keys(client: &Client, args: &Sync, console: Console) -> Result<Vec<ErrorKind>, Error> {
+    let only = args.log.as_deref().map(|name| client.known_log(name)).transpose()?.map(|log| log.as_ref().map(Log::id));
+    let mut kinds = Vec::new();
+    for log in client.keys_due().await?.iter().filter(|log| only.is_none_or(|only| only == Some(log.id()))) {
+        match log.hand_out_keys().await {
+            Ok(count) => {
+                let json = json!({ "log": log.name().as_str(), "keys_given": count });
+                let _ = console.result(format!("{}: key given to {}", log.name(), counted(count, "device")), json);
+            }
+            Err(lacking @ Error::KeyPending { .. }) => console::tell("note", lacking),
+            Err(error) => {
+                console::tell("error", &error);
+                kinds.push(error.kind());
+            }
+        }
+    }
+    Ok(kinds)
 }
 
 /// Returns how many records were sent, and how many discarded.

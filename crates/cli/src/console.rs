@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
+use zeroize::Zeroizing;
 
 use crate::failure::{Failure, Outcome};
+
+const MAX_SECRET_BYTES: u64 = 4096;
 
 /// Prints results, as text or as JSON.
 #[derive(Clone, Copy)]
@@ -42,6 +45,32 @@ pub(crate) fn progress(verb: &'static str, length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} {eta}");
     let bar = ProgressBar::new(length).with_style(style.expect("the template is fixed"));
     bar.with_message(verb).with_finish(ProgressFinish::AndClear)
+}
+
+/// Whether a person is likely to read standard error.
+pub(crate) fn has_terminal() -> bool {
+    io::stderr().is_terminal()
+}
+
+/// A password or passphrase from the terminal, where a new one is typed twice, or else the first line of standard input.
+pub(crate) fn secret(what: &str, is_new: bool) -> Outcome<Zeroizing<String>> {
+    let unread = |error: io::Error| Failure::bad_input(format!("cannot read the {what}: {error}"));
+    if !io::stdin().is_terminal() {
+        let line = io::stdin().lock().take(MAX_SECRET_BYTES + 2).lines().next().transpose().map_err(unread)?;
+        return match line.map(Zeroizing::new) {
+            Some(line) if line.len() as u64 <= MAX_SECRET_BYTES => Ok(line),
+            Some(_) => Err(Failure::bad_input(format!("the {what} is too long"))),
+            None => Err(Failure::bad_input(format!(
+                "a {what} is needed\nhint: type it at a terminal, or pipe it to standard input"
+            ))),
+        };
+    }
+    let ask = |prompt| rpassword::prompt_password(prompt).map(Zeroizing::new).map_err(unread);
+    let typed = ask(format!("{} {what}: ", if is_new { "New" } else { "The" }))?;
+    if is_new && ask("Again: ".to_owned())? != typed {
+        return Err(Failure::bad_input(format!("the two {what}s differ")));
+    }
+    Ok(typed)
 }
 
 /// Opens a file that the user named, or standard input for `-`.

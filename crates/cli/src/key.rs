@@ -1,7 +1,5 @@
 //! `key backup` and `key restore`.
 
-use std::io::{self, BufRead, IsTerminal, Read};
-
 use vinelog_client::Home;
 use zeroize::Zeroizing;
 
@@ -10,7 +8,6 @@ use crate::console;
 use crate::failure::{Failure, Outcome};
 
 const MAX_BACKUP_BYTES: usize = 1 << 20;
-const MAX_PASSPHRASE_BYTES: u64 = 4096;
 
 pub(crate) fn run(command: Key) -> Outcome {
     let home = Home::from_env()?;
@@ -38,26 +35,7 @@ pub(crate) fn run(command: Key) -> Outcome {
     }
 }
 
-/// From `VINELOG_PASSPHRASE`, or else the terminal, or else the first line of standard input.
 fn passphrase(is_new: bool) -> Outcome<Zeroizing<String>> {
-    let unread = |error: io::Error| Failure::bad_input(format!("cannot read the passphrase: {error}"));
-    if let Some(given) = std::env::var("VINELOG_PASSPHRASE").ok().filter(|given| !given.is_empty()) {
-        return Ok(given.into());
-    }
-    if !io::stdin().is_terminal() {
-        let line = io::stdin().lock().take(MAX_PASSPHRASE_BYTES + 1).lines().next().transpose().map_err(unread)?;
-        return match Zeroizing::new(line.unwrap_or_default()) {
-            line if (1..=MAX_PASSPHRASE_BYTES).contains(&(line.len() as u64)) => Ok(line),
-            _ => Err(Failure::bad_input(
-                "a passphrase of 1 to 4096 bytes is needed\n\
-                 hint: type it at a terminal, pipe it to standard input, or set VINELOG_PASSPHRASE",
-            )),
-        };
-    }
-    let ask = |prompt| rpassword::prompt_password(prompt).map(Zeroizing::new).map_err(unread);
-    let typed = ask("Passphrase: ")?;
-    if is_new && ask("Again: ")? != typed {
-        return Err(Failure::bad_input("the two passphrases differ"));
-    }
-    Ok(typed)
+    let given = std::env::var("VINELOG_PASSPHRASE").ok().filter(|given| !given.is_empty());
+    given.map_or_else(|| console::secret("passphrase", is_new), |given| Ok(given.into()))
 }

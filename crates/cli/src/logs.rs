@@ -4,18 +4,20 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use serde_json::json;
-use vinelog_client::{Client, Log, NewLog, Retention};
+use vinelog_client::{Client, Error, Log, NewLog, Retention};
 
 use crate::args::Create;
 use crate::console::{self, Console, counted};
 use crate::failure::{Failure, Outcome};
 
-pub(crate) async fn create(client: &Client, Create { name, public, meta, keep }: Create, console: Console) -> Outcome {
+pub(crate) async fn create(client: &Client, args: Create, console: Console) -> Outcome {
+    let Create { name, public, meta, keep, writer, device } = args;
     let mut keys = HashSet::new();
     if let Some((key, _)) = meta.iter().find(|(key, _)| !keys.insert(key)) {
         return Err(Failure::bad_input(format!("--meta gives {key:?} twice")));
     }
     let new = meta.into_iter().fold(NewLog::default(), |new, (key, value)| new.meta(key, value));
+    let new = if let Some(writer) = writer { new.writer(writer, device) } else { new };
     let (new, is_first) = (new.keep(keep.unwrap_or_default()), !client.knows_logs()?);
     let log = client.create(&name, if public { new.public() } else { new }).await?;
     if is_first {
@@ -37,7 +39,14 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         Retention::Bytes(bytes) => bytesize::ByteSize(bytes).display().si().to_string(),
     };
     let trimmed = if info.first > 1 { format!(" ({} trimmed)", info.first - 1) } else { String::new() };
-    let lines = [
+    let people = match log.readers().await {
+        // A stranger may read a public log, and not ask about people.
+        Err(Error::NotAllowed(_)) => None,
+        people => Some(people?),
+    };
+    let readers =
+        people.as_ref().map(|people| people.readers.iter().map(|reader| reader.name.as_str()).collect::<Vec<_>>());
+    let mut lines = vec![
         ("name", log.name().to_string()),
         ("id", log.id().to_string()),
         ("size", counted(info.size, "record") + &trimmed),
@@ -46,7 +55,15 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         ("meta", json!(metadata.meta).to_string()),
         ("verifier key", log.verifier_key()),
     ];
-    let text = lines.map(|(label, value)| format!("{label:13}{value}\n")).concat() + "\n" + info.checkpoint.trim_end();
+    if let Some(people) = &people {
+        let name = |user: &Option<String>| user.clone().unwrap_or_else(|| "(removed)".to_owned());
+        let writer = name(&people.writer) + if people.is_closed { "; the log is closed" } else { "" };
+        lines.splice(2..2, [("owner", name(&people.owner)), ("writer", writer)]);
+    }
+    lines.extend(readers.iter().flatten().map(|reader| ("shared with", (*reader).to_owned())));
+    let text = lines.iter().map(|(label, value)| format!("{label:13}{value}\n")).collect::<String>()
+        + "\n"
+        + info.checkpoint.trim_end();
     let json = json!({
         "id": log.id().to_string(),
         "name": log.name().as_str(),
@@ -55,6 +72,10 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         "public": metadata.public,
         "keep": metadata.keep,
         "meta": metadata.meta,
+        "owner": people.as_ref().map(|people| &people.owner),
+        "writer": people.as_ref().map(|people| &people.writer),
+        "closed": people.as_ref().map(|people| people.is_closed),
+        "readers": readers,
         "verifier_key": log.verifier_key(),
         "checkpoint": info.checkpoint,
     });
@@ -84,13 +105,19 @@ pub(crate) async fn verify(log: &Log, console: Console) -> Outcome {
     )
 }
 
-pub(crate) async fn trust(client: &Client, log: &str, console: Console) -> Outcome {
-    let log = client.trust(log).await?;
-    let size = log.info().await?.size;
-    console.result(
-        format!("{}: accepted as the server has it, with {}", log.name(), counted(size, "record")),
-        json!({ "log": log.name().as_str(), "size": size }),
-    )
+pub(crate) async fn trust(client: &Client, source: &str, console: Console) -> Outcome {
+    for name in if source.contains('*') { client.pinned_names(source)? } else { vec![source.to_owned()] } {
+        let size = match client.trust(&name).await {
+            Ok(Some(log)) => Some(log.info().await?.size),
+            Ok(None) => None,
+            Err(Error::NotFound(_) | Error::NotAllowed(_)) if source.contains('*') => continue,
+            Err(error) => return Err(error.into()),
+        };
+        let records = size.map(|size| format!(", with {}", counted(size, "record"))).unwrap_or_default();
+        console
+            .result(format!("{name}: accepted as the server has it{records}"), json!({ "name": name, "size": size }))?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn delete(client: &Client, log: &str, is_confirmed: bool) -> Outcome {

@@ -10,6 +10,7 @@ mod key;
 mod logs;
 mod read;
 mod receipt;
+mod registry;
 mod serve;
 mod signals;
 mod values;
@@ -59,6 +60,14 @@ async fn run(Cli { command, server, json }: Cli) -> Outcome {
         Command::Delete { log, yes } => logs::delete(&client()?, &log, yes).await,
         Command::Status => backlog::status(&client()?, console).await,
         Command::Sync(args) => backlog::sync(&client()?, &args, console).await,
+        Command::Share(args) => registry::share(&client()?, args).await,
+        Command::Unshare(args) => registry::unshare(&client()?, args).await,
+        Command::Join(args) => registry::join(&client()?, args, console).await,
+        Command::User(command) => registry::user(&client()?, command, console).await,
+        Command::Whoami => registry::user(&client()?, args::registry::User::Whoami, console).await,
+        Command::Device(command) => registry::device(&client()?, command, console).await,
+        Command::Group(command) => registry::group(&client()?, command, console).await,
+        Command::Registry(command) => registry::registry(&client()?, command, console).await,
         Command::Key(command) => key::run(command),
         Command::Prove { log, n } => receipt::prove(&client()?.log(&log).await?, n).await,
         Command::Check { file, log } => receipt::check(&file, &log, console),

@@ -1,11 +1,13 @@
 //! `serve` and `fsck`.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::net::TcpListener;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 use vinelog_client::{ErrorKind, Home};
 use vinelog_server::{DataDir, Server, local_address};
 
@@ -13,6 +15,9 @@ use crate::args::Serve;
 use crate::console::{self, Console, counted};
 use crate::failure::{Failure, Outcome};
 use crate::signals;
+
+/// The founding server is `server-1@gv`.
+const SERVER_NAME: &str = "server-1";
 
 pub(crate) async fn serve(Serve { data, listen }: Serve) -> Outcome {
     log_to_stderr();
@@ -29,15 +34,15 @@ pub(crate) async fn serve(Serve { data, listen }: Serve) -> Outcome {
     let address = listener.local_addr().map_err(cannot_listen)?;
     let founding = match data.founding()? {
         Some(founding) => founding,
-        None => data.found(home.public_key()?)?,
+        None => data.found(|key, reader| home.sign_founding(SERVER_NAME, key, reader).map_err(Failure::from)).await?,
     };
     // A server that has been founded must start whatever is wrong with the home.
-    let (founder, key) = (founding.founder, founding.server_key());
-    if let Err(error) = home.record_server(founder, &local_address(address).to_string(), key) {
+    let (network, key) = (founding.network, founding.server_key());
+    if let Err(error) = home.record_server(network, &local_address(address).to_string(), key) {
         tracing::warn!("this server is not recorded in the home: {error}");
     }
     let server = Server::open(data)?;
-    if io::stderr().is_terminal() {
+    if console::has_terminal() {
         tracing::info!("storing logs in {}; press Ctrl-C to stop", path.display());
     }
     let _ = console::print(format!("ready {address}\n").as_bytes());
@@ -47,7 +52,7 @@ pub(crate) async fn serve(Serve { data, listen }: Serve) -> Outcome {
 pub(crate) fn fsck(data: Option<PathBuf>, console: Console) -> Outcome {
     log_to_stderr();
     let audit = DataDir::check(&data_folder(data)?)?;
-    let findings: Vec<String> = audit.findings.iter().map(ToString::to_string).collect();
+    let findings = audit.faults;
     let verdict = if findings.is_empty() { "no faults".to_owned() } else { counted(findings.len() as u64, "fault") };
     let summary = format!("{}, {}: {verdict}", counted(audit.logs, "log"), counted(audit.records, "record"));
     let json = json!({ "logs": audit.logs, "records": audit.records, "faults": findings });
@@ -64,5 +69,13 @@ fn data_folder(given: Option<PathBuf>) -> Outcome<PathBuf> {
 }
 
 fn log_to_stderr() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    // openraft tells of each step, and of each error once more than the server does.
+    let own = Targets::new().with_target("vinelog", tracing::Level::INFO);
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .finish()
+        .with(own)
+        .init();
 }

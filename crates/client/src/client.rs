@@ -1,15 +1,17 @@
-//! The client: creating, opening and listing logs.
+//! The client, and opening and listing logs.
 
 use std::sync::Arc;
 
-use vinelog_core::limits::MAX_METADATA_BYTES;
-use vinelog_core::{Descriptor, Identity, MAIN_REGISTRY, PublicKey, Retention};
-use vinelog_proto::v1::{self, resolve_request};
+use parking_lot::Mutex;
+use vinelog_core::{Identity, PublicKey};
+use vinelog_proto::v1;
+use vinelog_registry::Kind;
 
+use crate::home::Me;
 use crate::link::Link;
-use crate::names::{parse_name, parse_pattern};
 use crate::options::Notify;
-use crate::{Backlog, Error, Home, Log, NewLog, Notice, Options, Result};
+use crate::registry::Proofs;
+use crate::{Backlog, Error, Home, Log, Notice, Options, Result};
 
 /// One home's way to its network. It connects when it first needs to, and again whenever the connection is lost.
 #[derive(Clone)]
@@ -19,6 +21,8 @@ pub(crate) struct Shared {
     pub(crate) home: Home,
     pub(crate) identity: Identity,
     pub(crate) key: PublicKey,
+    pub(crate) me: Mutex<Option<Me>>,
+    pub(crate) proofs: Proofs,
     pub(crate) link: Link,
     pub(crate) journal_limit_bytes: u64,
     pub(crate) notify: Notify,
@@ -39,7 +43,16 @@ impl Client {
         let identity = home.identity()?;
         let key = identity.signing_key();
         let link = Link::new(home.clone(), servers, &key, notify.clone());
-        Ok(Self(Arc::new(Shared { home, identity, key: key.public(), link, journal_limit_bytes, notify })))
+        Ok(Self(Arc::new(Shared {
+            home,
+            identity,
+            key: key.public(),
+            me: Mutex::default(),
+            proofs: Proofs::default(),
+            link,
+            journal_limit_bytes,
+            notify,
+        })))
     }
 
     /// The client's home.
@@ -49,49 +62,20 @@ impl Client {
 
     /// Whether this home has written to or read any log.
     pub fn knows_logs(&self) -> Result<bool> {
-        Ok(!self.home().pins()?.is_empty())
-    }
-
-    /// Makes a log that this home owns and writes.
-    pub async fn create(&self, name: &str, NewLog { public, keep, meta }: NewLog) -> Result<Log> {
-        let name = parse_name(name)?;
-        if !name.is_in(MAIN_REGISTRY) {
-            return Err(Error::NotFound(format!("the registry of {name} does not exist")));
-        }
-        if matches!(keep, Retention::Seconds(0) | Retention::Bytes(0)) {
-            return Err(Error::bad_input("a log must keep its records for at least 1 second, or at least 1 byte"));
-        }
-        let descriptor = Descriptor::create(&self.0.identity, &name, MAIN_REGISTRY, public, keep, meta);
-        if descriptor.metadata.len() > MAX_METADATA_BYTES {
-            return Err(Error::bad_input("the log's metadata is longer than 16 KiB"));
-        }
-        if let Some(existing) = self.resolve_name(&name).await? {
-            return Err(Error::NameTaken(existing.name().to_string()));
-        }
-        let log = descriptor.verify().map_err(Error::bad_input)?;
-        self.register(&log).await?;
-        self.remember(log).await
+        self.home().knows_logs()
     }
 
     /// Opens a log by its name or its 64-digit id. One that this home has used before opens offline too.
     pub async fn log(&self, name_or_id: &str) -> Result<Log> {
-        let resolved = match name_or_id.parse() {
-            Ok(id) => self.resolve_id(id).await,
-            Err(_) => self.resolve_name(&parse_name(name_or_id)?).await,
-        };
-        match resolved {
-            Ok(Some(log)) => self.remember(log).await,
-            Ok(None) => Err(Error::NotFound(format!(
-                "there is no log {name_or_id}\nhint: `vinelog list` shows your logs, and `vinelog create` makes one"
-            ))),
-            Err(error @ Error::Unreachable(_)) => self.known_log(name_or_id)?.ok_or(error),
-            Err(error) => Err(error),
+        match self.find(name_or_id, &[Kind::Log]).await {
+            Err(error @ (Error::Unreachable(_) | Error::TryLater(_))) => self.known_log(name_or_id)?.ok_or(error),
+            entry => Log::new(self, entry?),
         }
     }
 
-    /// The logs that match `pattern`, by name. They are this home's own, or those of `owner`.
+    /// The logs that match `pattern` and that this home may read, by name. They are this user's own, or those of `owner`.
     pub async fn list(&self, pattern: &str, owner: Option<&str>) -> Result<Vec<Log>> {
-        let (pattern, owner) = (parse_pattern(pattern)?, self.owner_key(owner).await?);
+        let (pattern, owner) = (self.owners_pattern(pattern, owner)?, self.owner(owner).await?);
         Ok(self.listing(&pattern, owner, false).await?.logs)
     }
 
@@ -103,7 +87,7 @@ impl Client {
             if backlog != Backlog::default() {
                 let lost =
                     || Error::Failed(format!("the description of log {id} is damaged\nhint: run `vinelog info {id}`"));
-                backlogs.push((Log::new(self, self.home().known_log(&id)?.ok_or_else(lost)?), backlog));
+                backlogs.push((Log::new(self, self.home().known_log(&id)?.ok_or_else(lost)?)?, backlog));
             }
         }
         backlogs.sort_by(|(a, _), (b, _)| a.name().folded().cmp(b.name().folded()));
@@ -112,27 +96,46 @@ impl Client {
 
     /// The address of the server, once it has answered.
     pub async fn ping(&self) -> Result<String> {
-        self.0.link.call(|channel| async move { channel.logs().hello(v1::HelloRequest {}).await }).await?;
+        self.0.link.call(|channel| async move { channel.registry().hello(v1::HelloRequest {}).await }).await?;
         Ok(self.0.link.channel().await?.address().to_owned())
     }
 
-    /// Accepts a log as the server has it, although that is not what this home has seen. Use it only after the
-    /// server was restored from a backup. An own log that the backup lacks is made again, empty, with the same id.
-    pub async fn trust(&self, name_or_id: &str) -> Result<Log> {
-        let log = match (self.log(name_or_id).await, self.known_log(name_or_id)?) {
-            (Err(Error::Vanished { .. }), Some(known)) => {
-                let is_taken = self.resolve(resolve_request::Log::Name(known.name().to_string()), None).await?.0;
-                if known.is_own() && is_taken.is_none() {
-                    self.register(known.verified()).await?;
-                } else {
-                    self.home().unpin(known.name(), &known.id())?;
+    /// Accepts a log, user or group as the server has it, although that is not what this home has seen. Use it only after
+    /// the server was restored from a backup. An own log that the backup lacks is made again, empty, with the same id.
+    /// Returns the log, if that is what the name now stands for.
+    pub async fn trust(&self, name_or_id: &str) -> Result<Option<Log>> {
+        let found = match self.try_find(name_or_id).await {
+            Err(Error::Vanished { name, is_replaced }) => {
+                let (known, name) = (self.known_log(name_or_id)?, self.parse_name(&name)?);
+                self.home().pinned(&name)?.map_or(Ok(()), |pin| self.home().unpin(&name, &pin.at))?;
+                match known {
+                    Some(log) if !is_replaced && log.metadata().owner == self.0.key => {
+                        self.home().epoch(&log.id()).set(None)?;
+                        Some(self.register_log(log.as_entry()).await?.as_entry())
+                    }
+                    _ if is_replaced => self.try_find(name_or_id).await?,
+                    _ => return Ok(None),
                 }
-                self.log(name_or_id).await?
             }
-            (log, _) => log?,
+            Ok(None) => return Err(Error::NotFound(format!("there is nothing called {name_or_id}"))),
+            found => found?,
         };
+        let Some(entry) = found else { return Ok(None) };
+        if entry.log.is_none() {
+            return self.home().distrust_first_device(entry.at.id).map(|()| None);
+        }
+        let log = Log::new(self, entry)?;
         crate::write::trust(&log).await?;
-        Ok(log)
+        Ok(Some(log))
+    }
+
+    /// The names that this home has pinned and that match a pattern.
+    pub fn pinned_names(&self, pattern: &str) -> Result<Vec<String>> {
+        let pattern = self.parse_pattern(pattern)?;
+        let mut names: Vec<String> = self.home().pins()?.into_iter().map(|pin| pin.name).collect();
+        names.retain(|name| self.parse_name(name).is_ok_and(|name| pattern.matches(&name)));
+        names.sort();
+        Ok(names)
     }
 
     pub(crate) fn notify(&self, notice: Notice) {

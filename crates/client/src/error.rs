@@ -37,11 +37,13 @@ pub enum Error {
         /// The size on the server.
         served: u64,
     },
-    /// The server has lost or replaced a log that its owner never deleted.
-    #[error("{log} was rolled back: the server no longer has it, and its owner did not delete it\n{}", trust_hint(log))]
+    /// A name no longer stands for what this home knows by it, and no signed change has deleted that.
+    #[error("{name} was rolled back: the server {}, and nobody deleted it\n{}", vanished(*is_replaced), trust_hint(name))]
     Vanished {
-        /// The log.
-        log: String,
+        /// The full name.
+        name: String,
+        /// Whether the server has another entry under the name.
+        is_replaced: bool,
     },
     /// The server's history does not extend the one that this home has seen.
     #[error(
@@ -79,7 +81,22 @@ pub enum Error {
     /// This home lacks the right, or a passphrase is wrong.
     #[error("{0}")]
     NotAllowed(String),
-    /// Another log has the name.
+    /// This device may read the log, and has not been given its key yet.
+    #[error(
+        "this device has no key to {log} yet\n\
+         hint: it gets one when the log's owner or writer next runs; `vinelog sync` there will do"
+    )]
+    KeyPending {
+        /// The log.
+        log: String,
+    },
+    /// Another change came first, and this one was not made.
+    #[error("{0}\nhint: try again")]
+    Overtaken(String),
+    /// The server is busy, or could not find out. This is not a no.
+    #[error("{0}")]
+    TryLater(String),
+    /// Another user, group or log has the name.
     #[error("{0} exists already\nhint: choose another name; letter case does not matter")]
     NameTaken(String),
     /// No server answered.
@@ -175,7 +192,12 @@ impl Error {
             | Self::WrongServer { .. } => ErrorKind::Verification,
             Self::NotFound(_) | Self::Trimmed { .. } => ErrorKind::NotFound,
             Self::NotAllowed(_) => ErrorKind::NotAllowed,
-            Self::Unreachable(_) | Self::ServerFull | Self::JournalFull { .. } => ErrorKind::TryLater,
+            Self::KeyPending { .. }
+            | Self::Overtaken(_)
+            | Self::TryLater(_)
+            | Self::Unreachable(_)
+            | Self::ServerFull
+            | Self::JournalFull { .. } => ErrorKind::TryLater,
             Self::Journaled { .. } => ErrorKind::Journaled,
             Self::SetAside { .. } | Self::Unknown(_) => ErrorKind::Unknown,
             Self::NameTaken(_) | Self::File { .. } | Self::Failed(_) => ErrorKind::Other,
@@ -199,12 +221,16 @@ pub(crate) fn first_line(error: &Error) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
+fn vanished(is_replaced: bool) -> &'static str {
+    if is_replaced { "has another id under that name than the one that this home knows" } else { "no longer has it" }
+}
+
 fn at_record(record: Option<u64>) -> String {
     record.map(|n| format!(" at record {n}")).unwrap_or_default()
 }
 
 /// The name is quoted so that pasting the hint into a shell runs nothing else.
-fn trust_hint(log: &str) -> String {
+pub(crate) fn trust_hint(log: &str) -> String {
     let log = log.replace('\'', r"'\''");
     format!("hint: if the server was restored from a backup, accept what it has with `vinelog trust -- '{log}'`")
 }

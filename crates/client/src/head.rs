@@ -85,7 +85,7 @@ impl Log {
                 self.check_size(new, &self.any_head().await?.0.checkpoint.signed())?;
                 Err(self.altered("the server will not prove its checkpoint"))
             }
-            Err(failure) => Err(self.failed(failure)),
+            Err(failure) => Err(self.failed(failure).await),
         }
     }
 
@@ -93,7 +93,7 @@ impl Log {
         let ask = |channel: Channel| async move {
             channel.logs().get_head(v1::HeadRequest { log: self.wire_id(), known_size }).await
         };
-        self.link().call(ask).await.map_err(|failure| self.failed(failure))
+        self.checked(self.link().call(ask).await).await
     }
 
     fn check_head(&self, known: &SignedCheckpoint, head: Option<v1::Head>) -> Result<Head> {

@@ -29,10 +29,10 @@ mod home;
 mod journal;
 mod link;
 mod log;
-mod names;
 mod notice;
 mod options;
 mod read;
+mod registry;
 mod write;
 
 pub use client::Client;
@@ -44,8 +44,10 @@ pub use log::{Info, Log};
 pub use notice::Notice;
 pub use options::{NewLog, Options};
 pub use read::{Audit, Query, Reader, Record, check_receipt};
+pub use registry::{Access, Device, Entry, Event, History, Joining, Member, Profile, Readers, User};
 pub use vinelog_core::receipt::Proven;
-pub use vinelog_core::{LogId, Metadata, Name, Retention, limits};
+pub use vinelog_core::{LogId, Metadata, Name, PublicKey, Retention, limits};
+pub use vinelog_registry::{Id, Kind, Role};
 pub use write::{Ack, Writer};
 
 #[cfg(doctest)]

@@ -18,9 +18,11 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 use vinelog_core::{PublicKey, SigningKey};
 use vinelog_proto::v1::logs_client::LogsClient;
+use vinelog_proto::v1::registry_client::RegistryClient;
 use vinelog_proto::v1::writes_client::WritesClient;
 use vinelog_proto::v1::{self, Reason, Refusal};
-use vinelog_proto::{MAX_FRAME_BYTES, MAX_RECORDS_MESSAGE_BYTES, STREAM_WINDOW_BYTES, tls};
+use vinelog_proto::{MAX_FRAME_BYTES, MAX_RECORDS_MESSAGE_BYTES, MAX_REGISTRY_REPLY_BYTES, STREAM_WINDOW_BYTES, tls};
+use vinelog_registry::Id;
 
 use crate::options::Notify;
 use crate::{Error, Home, Notice, Result, blocking};
@@ -52,7 +54,8 @@ pub(crate) struct Link {
 pub(crate) struct Channel {
     sender: http2::SendRequest<Body>,
     address: Arc<str>,
-    pub(crate) founder: PublicKey,
+    pub(crate) key: PublicKey,
+    pub(crate) network: Id,
 }
 
 /// Why a request failed.
@@ -70,6 +73,11 @@ impl Link {
     pub(crate) fn new(home: Home, addresses: Vec<String>, key: &SigningKey, notify: Notify) -> Self {
         let (config, name) = tls::client_config(key);
         Self { home, addresses, tls: (config.into(), name), notify, current: Mutex::default(), dialling: None.into() }
+    }
+
+    /// The first of the addresses that are used in place of the home's.
+    pub(crate) fn first_given(&self) -> Option<&String> {
+        self.addresses.first()
     }
 
     pub(crate) async fn channel(&self) -> Result<Channel> {
@@ -132,7 +140,7 @@ impl Link {
     async fn dial_any(&self) -> Result<Channel> {
         let remembered = self.home.network()?.map(|network| network.addresses()).unwrap_or_default();
         let mut failure = Error::Unreachable(format!(
-            "{} knows no server\nhint: start one with `vinelog serve`, or name one with --server HOST:PORT",
+            "{} knows no server\nhint: start one with `vinelog serve`, join one with `vinelog join INVITE`, or name one with --server",
             self.home.path().display()
         ));
         for address in if self.addresses.is_empty() { &remembered } else { &self.addresses } {
@@ -164,25 +172,30 @@ impl Link {
             .await
             .map_err(|error| failed(io::Error::other(error)))?;
         tokio::spawn(connection);
-        let founder = network.as_ref().map_or(key, |network| network.founder);
-        let channel = Channel { sender, address: address.into(), founder };
-        if network.is_some() { Ok(channel) } else { self.pin(channel, key).await }
+        let id = network.as_ref().map(|network| network.id).unwrap_or_default();
+        let channel = Channel { sender, address: address.into(), key, network: id };
+        if network.is_some() { Ok(channel) } else { self.pin(channel).await }
     }
 
-    /// Makes the network of the server with `key` the home's.
-    async fn pin(&self, channel: Channel, key: PublicKey) -> Result<Channel> {
-        let hello = self.wait(&channel, ANSWER_TIMEOUT, channel.logs().hello(v1::HelloRequest {})).await?.into_inner();
-        let founder = PublicKey(hello.founder[..].try_into().map_err(|_| channel.lost("its greeting is malformed"))?);
-        let (home, address) = (self.home.clone(), channel.address.clone());
-        blocking(move || home.record_server(founder, &address, key)).await?;
+    /// Makes the server's network the home's.
+    async fn pin(&self, channel: Channel) -> Result<Channel> {
+        let hello =
+            self.wait(&channel, ANSWER_TIMEOUT, channel.registry().hello(v1::HelloRequest {})).await?.into_inner();
+        let network = Id(hello.network[..].try_into().map_err(|_| channel.lost("its greeting is malformed"))?);
+        let (home, address, key) = (self.home.clone(), channel.address.clone(), channel.key);
+        blocking(move || home.record_server(network, &address, key)).await?;
         (self.notify)(Notice::Pinned { address: channel.address.to_string(), key: key.to_string() });
-        Ok(Channel { founder, ..channel })
+        Ok(Channel { network, ..channel })
     }
 }
 
 impl Channel {
     pub(crate) fn logs(&self) -> LogsClient<Self> {
         LogsClient::with_origin(self.clone(), origin()).max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn registry(&self) -> RegistryClient<Self> {
+        RegistryClient::with_origin(self.clone(), origin()).max_decoding_message_size(MAX_REGISTRY_REPLY_BYTES)
     }
 
     pub(crate) fn writes(&self) -> WritesClient<Self> {
@@ -219,6 +232,7 @@ impl From<Failure> for Error {
             Failure::Refused(refusal, message) => match refusal.reason() {
                 Reason::NotAllowed => Self::NotAllowed(message),
                 Reason::NotFound => Self::NotFound(message),
+                Reason::TryLater => Self::TryLater(message),
                 Reason::Full => Self::ServerFull,
                 _ => Self::Failed(format!("the server refused: {message}")),
             },

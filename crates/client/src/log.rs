@@ -1,15 +1,17 @@
 //! A log, as a client holds it.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use vinelog_core::seal::Keyring;
-use vinelog_core::{Deletion, LogId, Metadata, Name, VerifiedLog, checkpoint, encode, epoch};
-use vinelog_proto::v1::{self, Reason};
+use parking_lot::Mutex;
+use vinelog_core::{LogId, Metadata, Name, VerifiedLog, checkpoint};
+use vinelog_proto::v1::Reason;
+use vinelog_registry::Ref;
+use vinelog_registry::rows::{Entry, LogEntry};
 
-use crate::link::{Channel, Failure, Link};
-use crate::names::is_deletion;
+use crate::link::{Failure, Link};
+use crate::registry::Keys;
 use crate::{Client, Error, Home, Result, blocking};
 
 /// A log whose name and metadata are verified.
@@ -19,7 +21,9 @@ pub struct Log(Arc<Inner>);
 struct Inner {
     client: Client,
     verified: VerifiedLog,
-    keys: OnceLock<Keyring>,
+    at: Ref,
+    entry: LogEntry,
+    keys: Mutex<Option<Arc<Keys>>>,
 }
 
 /// The verified state of a log on the server.
@@ -35,8 +39,12 @@ pub struct Info {
 }
 
 impl Log {
-    pub(crate) fn new(client: &Client, verified: VerifiedLog) -> Self {
-        Self(Arc::new(Inner { client: client.clone(), verified, keys: OnceLock::new() }))
+    /// `entry` must be proved.
+    pub(crate) fn new(client: &Client, Entry { at, name, log }: Entry) -> Result<Self> {
+        let altered = |detail: String| Error::Altered { log: name.clone(), record: None, detail };
+        let entry = log.ok_or_else(|| altered("it is not a log".to_owned()))?;
+        let verified = entry.descriptor.clone().verify().map_err(|invalid| altered(invalid.to_string()))?;
+        Ok(Self(Arc::new(Inner { client: client.clone(), verified, at, entry, keys: Mutex::default() })))
     }
 
     /// The log's id.
@@ -68,30 +76,32 @@ impl Log {
 
     /// Deletes the log and all its records, for good.
     pub async fn delete(&self) -> Result<()> {
-        if !self.is_own() {
-            return Err(Error::NotAllowed(format!("only the owner of {} may delete it", self.name())));
-        }
-        self.link().channel().await?;
-        let deletion = Bytes::from(encode(&Deletion::sign(self.id(), &self.client().0.identity.signing_key())));
-        let delete = |channel: Channel| {
-            let deletion = deletion.clone();
-            async move { channel.writes().delete(v1::DeleteRequest { deletion }).await }
-        };
-        match self.link().call(delete).await {
-            Err(Failure::Lost(_)) => {
-                let message =
-                    format!("the server was lost while it deleted {}\nhint: it is safe to try again", self.name());
-                return Err(Error::Unknown(message));
-            }
-            Err(Failure::Refused(refusal, _)) if refusal.reason() == Reason::NotFound => {}
-            outcome => drop(outcome?),
+        match self.client().delete_entry(&self.as_entry()).await {
+            Err(Error::NotFound(_)) => {}
+            deleted => deleted?,
         }
         self.forget().await
     }
 
     pub(crate) async fn forget(&self) -> Result<()> {
         let log = self.clone();
-        blocking(move || log.home().forget(log.verified())).await
+        blocking(move || log.home().forget(log.name(), &log.at())).await
+    }
+
+    pub(crate) fn at(&self) -> Ref {
+        self.0.at
+    }
+
+    pub(crate) fn entry(&self) -> &LogEntry {
+        &self.0.entry
+    }
+
+    pub(crate) fn as_entry(&self) -> Entry {
+        Entry { at: self.at(), name: self.name().to_string(), log: Some(self.entry().clone()) }
+    }
+
+    pub(crate) fn known_keys(&self) -> &Mutex<Option<Arc<Keys>>> {
+        &self.0.keys
     }
 
     pub(crate) fn client(&self) -> &Client {
@@ -114,20 +124,9 @@ impl Log {
         Bytes::copy_from_slice(&self.id().0)
     }
 
-    pub(crate) fn is_own(&self) -> bool {
-        self.metadata().owner == self.client().0.key
-    }
-
-    /// The keys of a private log, or `None` for a public one.
-    pub(crate) fn keys(&self) -> Result<Option<&Keyring>> {
-        if self.metadata().public {
-            return Ok(None);
-        }
-        let keys = self.0.keys.get_or_init(|| epoch::unwrap_keys(self.verified(), &self.client().0.identity));
-        match keys.newest() {
-            Some(_) => Ok(Some(keys)),
-            None => Err(Error::NotAllowed(format!("{} is private, and this home has no key for it", self.name()))),
-        }
+    /// Whether this home is the log's writer.
+    pub(crate) fn is_written_here(&self) -> bool {
+        self.entry().writer.device == self.client().0.key
     }
 
     pub(crate) fn altered(&self, detail: impl ToString) -> Error {
@@ -144,15 +143,31 @@ impl Log {
     }
 
     /// What the failure of a request about this log means.
-    pub(crate) fn failed(&self, failure: Failure) -> Error {
+    pub(crate) async fn failed(&self, failure: Failure) -> Error {
         let Failure::Refused(refusal, message) = &failure else { return failure.into() };
         match refusal.reason() {
-            Reason::NotFound if is_deletion(&refusal.deletion, &self.id(), &self.metadata().owner) => {
-                Error::NotFound(format!("{} was deleted", self.name()))
-            }
-            Reason::NotFound => Error::Vanished { log: self.name().to_string() },
+            Reason::NotFound => self.why_missing().await,
             Reason::Damaged => self.altered_at(refusal.index, message),
             _ => failure.into(),
+        }
+    }
+
+    /// The value of a request about this log, or what its failure means.
+    pub(crate) async fn checked<T>(&self, outcome: Result<T, Failure>) -> Result<T> {
+        match outcome {
+            Ok(value) => Ok(value),
+            Err(failure) => Err(self.failed(failure).await),
+        }
+    }
+
+    /// The error for a log that the server says it lacks.
+    pub(crate) async fn why_missing(&self) -> Error {
+        match self.client().is_deleted(self.at()).await {
+            Ok(true) => Error::NotFound(format!("{} was deleted", self.name())),
+            Ok(false) | Err(Error::NotFound(_)) => {
+                Error::Vanished { name: self.name().to_string(), is_replaced: false }
+            }
+            Err(error) => error,
         }
     }
 }

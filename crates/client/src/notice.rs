@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::Error;
 use crate::error::{first_line, records};
+use crate::{Error, Kind};
 
 /// An event that [`Options::on_notice`](crate::Options::on_notice) is told of. Each `log` is the log's full name.
 #[derive(Debug, Clone)]
@@ -53,6 +53,15 @@ pub enum Notice {
         /// The log.
         log: String,
     },
+    /// What a name stood for was deleted, and another entry has taken the name. It has none of the old one's rights.
+    Renewed {
+        /// The full name.
+        name: String,
+        /// What it stands for now.
+        kind: Kind,
+    },
+    /// One of several logs was left out for this reason. A follower keeps trying it.
+    Skipped(Error),
     /// A log that a pattern followed was deleted.
     Deleted {
         /// The log.
@@ -88,6 +97,10 @@ impl fmt::Display for Notice {
                 "a cursor of {log} may be past records that were appended since the restore\n\
                  hint: `vinelog read LOG --cursor NAME --reset --since TIME` moves it to the time of the restore"
             ),
+            Self::Renewed { name, kind } => {
+                write!(f, "the {name} that this home knew was deleted; the name is now another {kind}'s")
+            }
+            Self::Skipped(cause) => cause.fmt(f),
             Self::Deleted { log } => write!(f, "{log} was deleted"),
         }
     }

@@ -27,6 +27,8 @@ pub struct NewLog {
     pub(crate) public: bool,
     pub(crate) keep: Retention,
     pub(crate) meta: BTreeMap<String, String>,
+    pub(crate) writer: Option<String>,
+    pub(crate) device: Option<String>,
 }
 
 impl Options {
@@ -84,6 +86,13 @@ impl NewLog {
     #[must_use]
     pub fn keep(self, keep: Retention) -> Self {
         Self { keep, ..self }
+    }
+
+    /// Has another user, such as a sensor, write the log. `device` is the label or key of one of their devices, and is
+    /// needed if they have several. Revoking that device closes the log.
+    #[must_use]
+    pub fn writer(self, user: impl Into<String>, device: Option<String>) -> Self {
+        Self { writer: Some(user.into()), device, ..self }
     }
 
     /// Adds a field to the metadata, which servers can read.

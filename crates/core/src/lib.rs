@@ -12,13 +12,14 @@ pub mod limits;
 pub mod metadata;
 pub mod name;
 pub mod passphrase;
+pub mod password;
 pub mod receipt;
 pub mod seal;
 pub mod tree;
 pub mod versioned;
 
 pub use checkpoint::{Checkpoint, SignedCheckpoint, VerifiedCheckpoint};
-pub use descriptor::{Deletion, Descriptor, VerifiedLog};
+pub use descriptor::{Descriptor, VerifiedLog};
 pub use keys::{Identity, PublicKey, Signature, SigningKey};
 pub use leaves::{Leaf, Leaves};
 pub use metadata::{LogId, Metadata, Retention};

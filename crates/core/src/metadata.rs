@@ -18,7 +18,7 @@ pub struct Metadata {
     pub version: u8,
     /// The key that signs checkpoints.
     pub writer: PublicKey,
-    /// The key that names and deletes the log.
+    /// The key of the device on which the log's owner made it.
     pub owner: PublicKey,
     /// The log's home registry.
     pub registry: String,
@@ -51,6 +51,12 @@ pub enum Retention {
 pub struct LogId(pub [u8; 32]);
 
 impl Metadata {
+    /// That of a private log that keeps everything.
+    pub fn new(owner: PublicKey, writer: PublicKey, registry: &str, nonce: [u8; 16]) -> Self {
+        let (registry, keep, meta) = (registry.to_owned(), Retention::All, BTreeMap::new());
+        Self { version: crate::FORMAT_VERSION, writer, owner, registry, public: false, keep, nonce, meta }
+    }
+
     /// The bytes whose hash is the id.
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("metadata has only text keys")

@@ -55,6 +55,16 @@ impl Name {
         &self.folded
     }
 
+    /// What stands before the `@`.
+    pub fn local(&self) -> &str {
+        self.text.split_once('@').map_or("", |(local, _)| local)
+    }
+
+    /// What stands after it.
+    pub fn registry(&self) -> &str {
+        self.text.split_once('@').map_or("", |(_, registry)| registry)
+    }
+
     /// Whether the name belongs to `registry`.
     pub fn is_in(&self, registry: &str) -> bool {
         self.folded.split_once('@').is_some_and(|(_, own)| own == fold(registry))
@@ -66,9 +76,12 @@ fn fold(text: &str) -> String {
     text.nfd().default_case_fold().nfc().collect()
 }
 
+/// Whether a character reorders or breaks the text around it, so that one name could pass for another.
+pub fn disrupts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn fault(part: &str, stars: bool) -> Option<&'static str> {
-    // These reorder or break the text around them, so that one name could pass for another.
-    let disrupts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if part.is_empty() {
         Some("it is empty before or after the @")
     } else if part.len() > MAX_NAME_BYTES {
@@ -104,10 +117,20 @@ impl Pattern {
         self.0.folded()
     }
 
+    /// The registry in which it matches.
+    pub fn registry(&self) -> &str {
+        self.0.registry()
+    }
+
     /// Whether `name` fits.
     pub fn matches(&self, name: &Name) -> bool {
+        self.matches_folded(&name.folded)
+    }
+
+    /// The same, given [`Name::folded`].
+    pub fn matches_folded(&self, name: &str) -> bool {
         let mut parts = self.folded().split('*');
-        let Some(rest) = parts.next().and_then(|prefix| name.folded.strip_prefix(prefix)) else { return false };
+        let Some(rest) = parts.next().and_then(|prefix| name.strip_prefix(prefix)) else { return false };
         let Some(suffix) = parts.next_back() else { return rest.is_empty() };
         rest.strip_suffix(suffix)
             .and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1)))

@@ -10,6 +10,8 @@ use crate::seal::{cipher, zero_nonce};
 use crate::{FORMAT_VERSION, Invalid};
 
 const HEADER: &str = "vinelog-key-backup v";
+/// The second of RFC 9106's recommended settings: 64 MiB, three passes, four lanes.
+const COST: [u32; 3] = [64 << 10, 3, 4];
 type Salt = [u8; 16];
 
 /// Why a backup did not open.
@@ -27,7 +29,7 @@ pub enum UnlockError {
 pub fn lock(secret: &[u8], passphrase: &str) -> String {
     let salt: Salt = crate::random();
     let mut sealed = secret.to_vec();
-    let tag = cipher(&stretch(passphrase, &salt))
+    let tag = cipher(&stretch(passphrase, &salt, COST))
         .seal_in_place_separate_tag(zero_nonce(), Aad::from(HEADER), &mut sealed)
         .expect("a backup is far below AES-GCM's limit");
     format!("{HEADER}{FORMAT_VERSION}\n{}\n", BASE64_STANDARD.encode([&salt, &sealed[..], tag.as_ref()].concat()))
@@ -42,17 +44,17 @@ pub fn unlock(text: &str, passphrase: &str) -> Result<Zeroizing<Vec<u8>>, Unlock
     let bytes = BASE64_STANDARD.decode(words.collect::<String>()).map_err(|_| malformed.clone())?;
     let (salt, sealed) = bytes.split_first_chunk().ok_or(malformed)?;
     let mut secret = Zeroizing::new(sealed.to_vec());
-    let opened = cipher(&stretch(passphrase, salt)).open_in_place(zero_nonce(), Aad::from(HEADER), &mut secret);
+    let opened = cipher(&stretch(passphrase, salt, COST)).open_in_place(zero_nonce(), Aad::from(HEADER), &mut secret);
     let length = opened.map_err(|_| UnlockError::WrongPassphrase)?.len();
     secret.truncate(length);
     Ok(secret)
 }
 
-/// The second of RFC 9106's recommended settings: 64 MiB, three passes, four lanes.
-fn stretch(passphrase: &str, salt: &Salt) -> Zeroizing<[u8; 32]> {
+/// Argon2id, at a cost in KiB of memory, passes and lanes.
+pub(crate) fn stretch(passphrase: &str, salt: &Salt, [memory_kib, passes, lanes]: [u32; 3]) -> Zeroizing<[u8; 32]> {
     // Keyboards differ in how they compose accents.
     let passphrase = Zeroizing::new(passphrase.nfc().collect::<String>());
-    let params = Params::new(64 << 10, 3, 4, Some(32)).expect("these are valid settings");
+    let params = Params::new(memory_kib, passes, lanes, Some(32)).expect("these are valid settings");
     let mut key = Zeroizing::new([0; 32]);
     Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
         .hash_password_into(passphrase.as_bytes(), salt, &mut *key)

@@ -26,7 +26,7 @@ pub struct EpochKey {
     expander: Hkdf<Sha256>,
 }
 
-/// The epoch keys that a reader holds for one log.
+/// The epoch keys of one log, from epoch 0 on.
 #[derive(Default)]
 pub struct Keyring(Vec<EpochKey>);
 
@@ -84,12 +84,17 @@ impl Keyring {
 
     /// The key under which new records are encrypted.
     pub fn newest(&self) -> Option<&EpochKey> {
-        self.0.iter().max_by_key(|key| key.epoch)
+        self.0.last()
     }
 
     /// The key of `epoch`.
     pub fn get(&self, epoch: u32) -> Option<&EpochKey> {
-        self.0.iter().find(|key| key.epoch == epoch)
+        self.0.get(epoch as usize)
+    }
+
+    /// Whether a record says that it is of a later epoch than these.
+    pub fn is_behind(&self, leaf: Leaf<'_>) -> bool {
+        Sealed::parse(leaf.stored()).is_ok_and(|sealed| self.get(sealed.epoch).is_none())
     }
 
     /// The key of the record at leaf index `index`.

@@ -37,7 +37,7 @@ impl Refusal {
     /// The error status that carries this refusal.
     pub fn status(&self, message: impl Into<String>) -> Status {
         let code = match self.reason() {
-            Reason::Failed => Code::Unavailable,
+            Reason::Failed | Reason::TryLater => Code::Unavailable,
             Reason::Invalid => Code::InvalidArgument,
             Reason::NotAllowed => Code::PermissionDenied,
             Reason::NotFound => Code::NotFound,
@@ -59,7 +59,7 @@ impl Refusal {
 impl Reason {
     /// An error status with this reason and nothing more.
     pub fn status(self, message: impl Into<String>) -> Status {
-        Refusal { reason: self.into(), ..Refusal::default() }.status(message)
+        Refusal { reason: self.into(), index: 0 }.status(message)
     }
 }
 

@@ -13,8 +13,12 @@ pub use convert::{join_hashes, log_id, split_hashes};
 
 /// The longest message that holds records.
 pub const MAX_RECORDS_MESSAGE_BYTES: usize = 2 << 20;
-/// The longest request that anyone at all may send.
+/// The longest request to read a log.
 pub const MAX_REQUEST_BYTES: usize = 8 << 10;
+/// The longest request to a registry.
+pub const MAX_REGISTRY_REQUEST_BYTES: usize = 192 << 10;
+/// The longest reply of a registry.
+pub const MAX_REGISTRY_REPLY_BYTES: usize = 32 << 20;
 /// How much one stream may have unread. A connection's window is far larger, so one unread stream blocks no other.
 pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// The longest HTTP/2 frame. The default of 16 KiB makes large reads slow.

@@ -1,4 +1,4 @@
-//! The server's data folder: its lock, its key, and the store.
+//! The server's data folder: its lock, its key, the store and the registries.
 
 use std::fs::{self, TryLockError};
 use std::io;
@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use vinelog_core::epoch::ReaderKey;
 use vinelog_core::{Identity, PublicKey, versioned};
 use vinelog_disk::{Disk, Folder};
-use vinelog_store::{Audit, Finding, Sizes, Store};
+use vinelog_registrar::{OnChange, Place, Registrar};
+use vinelog_registry::{Id, SignedChange};
+use vinelog_store::{Finding, Sizes, Store};
 
 use crate::ServerError;
 
 const FOUNDING_FILE: &str = "server.json";
+const REGISTRY_FOLDER: &str = "registry";
 
 /// A data folder that this process has to itself.
 pub struct DataDir {
@@ -24,8 +28,18 @@ pub struct DataDir {
 #[derive(Serialize, Deserialize)]
 pub struct Founding {
     pub(crate) identity: Identity,
-    /// The key of the network's administrator.
-    pub founder: PublicKey,
+    /// The network's id.
+    pub network: Id,
+}
+
+/// What a check of a data folder found.
+pub struct Audit {
+    /// How many logs there are.
+    pub logs: u64,
+    /// How many records were verified.
+    pub records: u64,
+    /// What is wrong.
+    pub faults: Vec<String>,
 }
 
 impl DataDir {
@@ -54,9 +68,16 @@ impl DataDir {
         }
     }
 
-    /// Founds a network that `founder` administers.
-    pub fn found(&self, founder: PublicKey) -> Result<Founding, ServerError> {
-        let (founding, path) = (Founding { identity: Identity::generate(), founder }, self.path.join(FOUNDING_FILE));
+    /// Founds a network. `sign` makes the founding change, given this server's keys.
+    pub async fn found<E: From<ServerError>>(
+        &self,
+        sign: impl FnOnce(PublicKey, ReaderKey) -> Result<SignedChange, E>,
+    ) -> Result<Founding, E> {
+        let identity = Identity::generate();
+        let change = sign(identity.signing_key().public(), identity.reader_key())?;
+        let (founding, path) = (Founding { identity, network: change.id() }, self.path.join(FOUNDING_FILE));
+        let place = self.place(&founding, Arc::new(|_| {}))?;
+        Registrar::found(&place, change, crate::node::wall_ms()).await.map_err(at(&self.path))?;
         vinelog_disk::write_new(&path, &versioned::encode(&founding)).map_err(at(&path))?;
         Ok(founding)
     }
@@ -67,7 +88,10 @@ impl DataDir {
             return Err(ServerError::Empty(path.to_owned()));
         }
         let data = Self::lock(path)?;
-        data.founding()?;
+        let founding = data.founding()?.ok_or_else(|| data.empty())?;
+        let mut faults = data
+            .open_registrar(&founding, Arc::new(|_| {}))
+            .map_or_else(|error| vec![error.to_string()], |all| all.faults());
         let (mut store, at_start) = data.open_store()?;
         let mut audit = store.audit()?;
         if audit.blames_index() {
@@ -78,8 +102,20 @@ impl DataDir {
             audit = store.audit()?;
         }
         let unseen: Vec<Finding> = at_start.into_iter().filter(|finding| !audit.findings.contains(finding)).collect();
-        audit.findings.extend(unseen);
-        Ok(audit)
+        faults.extend(audit.findings.iter().chain(&unseen).map(ToString::to_string));
+        Ok(Audit { logs: audit.logs, records: audit.records, faults })
+    }
+
+    pub(crate) fn open_registrar(&self, founding: &Founding, on_change: OnChange) -> Result<Registrar, ServerError> {
+        Registrar::open(self.place(founding, on_change)?).map_err(at(&self.path.join(REGISTRY_FOLDER)))
+    }
+
+    fn place(&self, founding: &Founding, on_change: OnChange) -> Result<Place, ServerError> {
+        let path = self.path.join(REGISTRY_FOLDER);
+        let disk = Arc::new(Folder::create(&path).map_err(at(&path))?);
+        // A wiped server has a new key, and so a new id in Raft.
+        let node = u64::from_be_bytes(std::array::from_fn(|at| founding.server_key().0[at]));
+        Ok(Place { disk, network: founding.network, node, on_change })
     }
 
     pub(crate) fn open_store(&self) -> Result<(Store, Vec<Finding>), ServerError> {

@@ -1,15 +1,19 @@
-//! The Vinelog server: the store, the table of names and the gRPC services, wired together.
+//! The Vinelog server: the store, the registries and the gRPC services, wired together.
 //!
 //! It never sees a private log's key, and it knows nothing of a client's home.
 
+mod access;
 mod data;
 mod listen;
 mod listing;
 mod logs;
-mod names;
+mod news;
 mod node;
+mod passwords;
 mod reading;
 mod refusal;
+mod registry;
+mod throttle;
 mod workers;
 mod writes;
 
@@ -21,9 +25,9 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 use vinelog_store::StoreError;
 
-pub use data::{DataDir, Founding};
-pub use vinelog_store::{Audit, Finding};
+pub use data::{Audit, DataDir, Founding};
 
+use crate::news::News;
 use crate::node::Node;
 use crate::workers::Workers;
 
@@ -58,18 +62,23 @@ pub enum ServerError {
 }
 
 impl Server {
-    /// Opens the store, recovering from a crash if need be. This blocks.
+    /// Opens the store and the registries, recovering from a crash if need be. This blocks.
     pub fn open(data: DataDir) -> Result<Self, ServerError> {
         let founding = data.founding()?.ok_or_else(|| data.empty())?;
         let (store, findings) = data.open_store()?;
         findings.iter().for_each(|finding| tracing::error!("{finding}"));
-        Ok(Self { node: Arc::new(Node::new(store, founding.founder)), founding, _data: data })
+        let news = Arc::new(News::default());
+        let registrar = data.open_registrar(&founding, news.listener())?;
+        registrar.faults().iter().for_each(|fault| tracing::error!("{fault}"));
+        Ok(Self { node: Arc::new(Node::new(store, registrar, founding.network, news)), founding, _data: data })
     }
 
     /// Serves until `stop` completes, then closes the connections and the store.
     pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
+        self.node.registrar.start().await;
         let workers = Workers::start(self.node.clone());
         listen::serve(listener, &self.founding.identity.signing_key(), self.node.clone(), stop).await;
+        self.node.registrar.stop().await;
         match node::blocking(move || workers.stop()).await {
             // Only the index is behind, and the next start replays what it lacks.
             Err(StoreError::Full) => Ok(()),

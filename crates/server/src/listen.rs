@@ -18,11 +18,16 @@ use tower::ServiceExt;
 use vinelog_core::SigningKey;
 use vinelog_proto::v1::Reason;
 use vinelog_proto::v1::logs_server::LogsServer;
+use vinelog_proto::v1::registry_server::RegistryServer;
 use vinelog_proto::v1::writes_server::WritesServer;
-use vinelog_proto::{MAX_FRAME_BYTES, MAX_RECORDS_MESSAGE_BYTES, MAX_REQUEST_BYTES, STREAM_WINDOW_BYTES, tls};
+use vinelog_proto::{
+    MAX_FRAME_BYTES, MAX_RECORDS_MESSAGE_BYTES, MAX_REGISTRY_REQUEST_BYTES, MAX_REQUEST_BYTES, STREAM_WINDOW_BYTES, tls,
+};
 
+use crate::access::Peer;
 use crate::logs::LogsService;
-use crate::node::{Node, Peer};
+use crate::node::Node;
+use crate::registry::RegistryService;
 use crate::writes::WritesService;
 
 const MAX_CONNECTIONS: u64 = 50_000;
@@ -84,20 +89,25 @@ async fn connection(socket: TcpStream, acceptor: TlsAcceptor, node: Arc<Node>) {
 }
 
 async fn route(mut request: Request<Incoming>, peer: Peer, node: Arc<Node>) -> Result<Response<Body>, Infallible> {
-    let is_founder = peer.key == Some(node.founder);
-    request.extensions_mut().insert(peer);
+    request.extensions_mut().insert(peer.clone());
     match request.uri().path().split('/').nth(1).unwrap_or_default() {
         "vinelog.v1.Logs" => {
             LogsServer::new(LogsService(node)).max_decoding_message_size(MAX_REQUEST_BYTES).oneshot(request).await
         }
-        "vinelog.v1.Writes" if is_founder => {
-            let service = WritesServer::new(WritesService(node)).max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES);
+        "vinelog.v1.Registry" => {
+            let service =
+                RegistryServer::new(RegistryService(node)).max_decoding_message_size(MAX_REGISTRY_REQUEST_BYTES);
             service.oneshot(request).await
         }
-        // Refused before the body is read, so that a stranger cannot make the server hold large messages.
-        "vinelog.v1.Writes" => {
-            Ok(Reason::NotAllowed.status("only the network's founder may create, append to or delete logs").into_http())
-        }
+        "vinelog.v1.Writes" => match node.check_registered(&peer).await {
+            Ok(()) => {
+                let service =
+                    WritesServer::new(WritesService(node)).max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES);
+                service.oneshot(request).await
+            }
+            // Refused before the body is read, so that a stranger cannot make the server hold large messages.
+            Err(refusal) => Ok(refusal.into_http()),
+        },
         other => {
             let message = format!("this server speaks vinelog.v1, not {other:.64}\nhint: upgrade the server");
             Ok(Reason::Unsupported.status(message).into_http())

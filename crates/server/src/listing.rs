@@ -1,63 +1,128 @@
-//! Listing the logs that match a pattern, and watching them.
+//! Listing an owner's logs that match a pattern, and watching them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::broadcast::error::RecvError;
+use tonic::Status;
 use vinelog_core::{LogId, Pattern, encode};
 use vinelog_proto::v1;
+use vinelog_registry::{Answer, Claim, Id, Kind, Ref};
 
+use crate::access::Peer;
 use crate::logs::Replies;
-use crate::node::{Node, Peer};
+use crate::node::Node;
+use crate::refusal::registry_refusal;
 
-/// With the longest descriptors, a page still fits a message.
+/// With the longest metadata, a page still fits a message.
 const LOGS_PER_PAGE: usize = 64;
+/// After a change of rights all logs are looked at again, so changes that come together wait for one look.
+const RIGHTS_SETTLE: Duration = Duration::from_millis(200);
 
-pub(crate) fn stream(node: Arc<Node>, peer: Peer, pattern: Pattern, watch: bool) -> Replies<v1::Listing> {
+struct Lister {
+    node: Arc<Node>,
+    peer: Peer,
+    owner: Ref,
+    pattern: Pattern,
+    mentioned: HashSet<LogId>,
+}
+
+pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, watch: bool) -> Replies<v1::Listing> {
     // Subscribing first means that no change can fall between the listing and the watch.
-    let mut changes = node.changes.subscribe();
+    let (mut changes, mut rights) = (node.news.changes.subscribe(), node.news.rights());
+    let mut lister = Lister { node, peer: peer.clone(), owner, pattern, mentioned: HashSet::new() };
     Box::pin(async_stream::try_stream! {
         let unsent = peer.unsent_chunks.acquire().await;
-        let mut mentioned = HashSet::new();
-        let existing = node.names.read().matching(&pattern);
-        for ids in existing.chunks(LOGS_PER_PAGE) {
-            yield page(&node, &peer, ids, &mut mentioned);
+        for ids in lister.readable().await?.chunks(LOGS_PER_PAGE) {
+            yield lister.page(ids).await?;
         }
-        yield v1::Listing { complete: true, ..v1::Listing::default() };
-        drop((unsent, existing));
+        yield v1::Listing { answer: encode(&Answer::default()).into(), complete: true, changed: Vec::new() };
+        drop(unsent);
         if !watch {
             return;
         }
         loop {
-            let mut ids = Vec::new();
-            while ids.is_empty() || (ids.len() < LOGS_PER_PAGE && !changes.is_empty()) {
-                match changes.recv().await {
-                    Ok(id) if mentioned.contains(&id) || node.names.read().matches(&id, &pattern) => ids.push(id),
-                    Ok(_) => {}
-                    Err(RecvError::Lagged(_)) => {
-                        changes = changes.resubscribe();
-                        ids.extend(node.names.read().matching(&pattern).iter().chain(&mentioned));
-                    }
-                    Err(RecvError::Closed) => return,
+            let (mut ids, mut has_lagged, mut has_new_rights) = (Vec::new(), false, false);
+            while ids.len() < LOGS_PER_PAGE && !has_lagged && !has_new_rights && (ids.is_empty() || !changes.is_empty()) {
+                tokio::select! {
+                    change = changes.recv() => match change {
+                        Ok(id) => ids.push(id),
+                        Err(RecvError::Lagged(_)) => has_lagged = true,
+                        Err(RecvError::Closed) => return,
+                    },
+                    _ = rights.changed() => has_new_rights = true,
                 }
+            }
+            if has_lagged {
+                changes = changes.resubscribe();
+                ids.extend(&lister.mentioned);
+            }
+            if has_lagged || has_new_rights {
+                tokio::time::sleep(RIGHTS_SETTLE).await;
+                rights.mark_unchanged();
+                let readable: HashSet<LogId> = lister.readable().await?.into_iter().collect();
+                let lost: Vec<LogId> = lister.mentioned.extract_if(|id| !readable.contains(id)).collect();
+                for lost in lost.chunks(LOGS_PER_PAGE) {
+                    yield v1::Listing { answer: encode(&Answer::default()).into(), changed: wire(lost), complete: false };
+                }
+                ids.extend(readable.difference(&lister.mentioned));
             }
             ids.sort_unstable();
             ids.dedup();
             for ids in ids.chunks(LOGS_PER_PAGE) {
-                yield page(&node, &peer, ids, &mut mentioned);
+                let (known, page) = (lister.mentioned.len(), lister.page(ids).await?);
+                if !page.changed.is_empty() || lister.mentioned.len() > known {
+                    yield page;
+                }
             }
         }
     })
 }
 
-fn page(node: &Node, peer: &Peer, ids: &[LogId], mentioned: &mut HashSet<LogId>) -> v1::Listing {
-    let mut listing = v1::Listing::default();
-    for id in ids {
-        match node.store.log(id).filter(|log| peer.may_read(log)) {
-            Some(log) if mentioned.insert(*id) => listing.descriptors.push(encode(log.descriptor()).into()),
-            None if !mentioned.remove(id) => {}
-            _ => listing.changed.push(id.0.to_vec().into()),
-        }
+impl Lister {
+    async fn readable(&self) -> Result<Vec<LogId>, Status> {
+        let (owner, pattern) = (self.owner, self.pattern.clone());
+        let key = self.peer.key;
+        // A reader who cannot be identified gets no listing, since it would pass for all that they may read.
+        let logs = self.node.registries(move |view| {
+            let caller = key.map_or(Ok(None), |key| view.caller(key))?;
+            vinelog_registry::listing(view, caller.as_ref(), &owner, &pattern)
+        });
+        Ok(logs.await.map_err(registry_refusal)?.into_iter().map(|log| log.id.into()).collect())
     }
-    listing
+
+    /// Reports the logs that were mentioned before as changed, and describes those of the others that belong here.
+    async fn page(&mut self, ids: &[LogId]) -> Result<v1::Listing, Status> {
+        let (changed, new): (Vec<LogId>, Vec<LogId>) = ids.iter().partition(|id| self.mentioned.contains(id));
+        let (owner, pattern, mut answer) = (self.owner, self.pattern.clone(), Answer::default());
+        if !new.is_empty() {
+            let describe = self.node.as_caller(&self.peer, move |view, caller| {
+                let Some(registry) = view.aside().registry_named(pattern.registry())? else {
+                    return Ok(Answer::default());
+                };
+                let mut logs = Vec::new();
+                for at in new.into_iter().map(|id| Id::from(id).of(Kind::Log, registry)) {
+                    let aside = view.aside();
+                    let belongs = aside.entry(&at)?.is_some() && {
+                        let (name, log) = aside.log(&at)?;
+                        log.owner == owner && pattern.matches(&name)
+                    };
+                    if belongs && aside.may_read(caller, &at)? {
+                        logs.push(view.entry(&at)?.map(|entry| entry.at));
+                    }
+                }
+                Ok(Answer { facts: view.take_cited(), claim: Claim::Entries(logs), next: None })
+            });
+            answer = describe.await?;
+        }
+        if let Claim::Entries(logs) = &answer.claim {
+            self.mentioned.extend(logs.iter().flatten().map(|log| LogId::from(log.id)));
+        }
+        Ok(v1::Listing { answer: encode(&answer).into(), changed: wire(&changed), complete: false })
+    }
+}
+
+fn wire(ids: &[LogId]) -> Vec<tonic::codegen::Bytes> {
+    ids.iter().map(|id| id.0.to_vec().into()).collect()
 }

@@ -1,78 +1,52 @@
-//! What all connections share: the store, who may do what, and word of changes.
+//! What all connections share: the store and the registries.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, broadcast, watch};
-use tonic::{Request, Status};
-use vinelog_core::{Deletion, LogId, PublicKey, VerifiedLog, encode};
-use vinelog_proto::v1::{Reason, Refusal};
+use tokio::sync::Semaphore;
+use tonic::Status;
+use vinelog_core::LogId;
+use vinelog_registrar::Registrar;
+use vinelog_registry::{Id, Kind, rows};
 use vinelog_store::{ClockMark, Log, RetentionClock, Store, StoreError, View};
 
-use crate::names::Names;
+use crate::news::News;
+use crate::passwords::Passwords;
 use crate::refusal::refuse;
 use crate::workers::Signal;
 
 /// Batches that are checked and wait for a sync take up no more than this.
 const MAX_STAGED_BYTES: usize = 8 << 20;
 const MAX_READERS_ON_DISK: usize = 16;
-/// A watcher that falls this far behind looks at all of its logs again.
-const MAX_QUEUED_CHANGES: usize = 4096;
-/// Chunks that one connection has been handed and has not yet taken.
-const MAX_UNSENT_CHUNKS: usize = 128;
+const MAX_READERS_OF_REGISTRIES: usize = 8;
 
 pub(crate) struct Node {
     pub(crate) store: Store,
-    pub(crate) founder: PublicKey,
-    pub(crate) names: RwLock<Names>,
-    /// Held while a name is given or taken away.
-    naming: Mutex<()>,
+    pub(crate) registrar: Arc<Registrar>,
+    pub(crate) network: Id,
+    pub(crate) news: Arc<News>,
+    pub(crate) passwords: Passwords,
     pub(crate) staged_bytes: Arc<Semaphore>,
     pub(crate) commit_due: Signal,
     readers: Semaphore,
-    followed: Mutex<HashMap<LogId, watch::Sender<()>>>,
-    pub(crate) changes: broadcast::Sender<LogId>,
+    registry_readers: Arc<Semaphore>,
     clock: RetentionClock,
     started: Instant,
 }
 
-/// The other end of a connection.
-#[derive(Clone)]
-pub(crate) struct Peer {
-    pub(crate) key: Option<PublicKey>,
-    pub(crate) unsent_chunks: Arc<Semaphore>,
-}
-
-impl Peer {
-    pub(crate) fn new(key: Option<PublicKey>) -> Self {
-        Self { key, unsent_chunks: Arc::new(Semaphore::new(MAX_UNSENT_CHUNKS)) }
-    }
-
-    pub(crate) fn of<T>(request: Request<T>) -> (Self, T) {
-        let (_, mut extensions, message) = request.into_parts();
-        (extensions.remove().expect("each connection tags its requests"), message)
-    }
-
-    pub(crate) fn may_read(&self, log: &Log) -> bool {
-        log.is_public() || self.key == Some(log.owner())
-    }
-}
-
 impl Node {
-    pub(crate) fn new(store: Store, founder: PublicKey) -> Self {
-        let mut names = Names::default();
-        store.logs().iter().for_each(|log| names.insert(&log.descriptor().name, log.id()));
+    pub(crate) fn new(store: Store, registrar: Registrar, network: Id, news: Arc<News>) -> Self {
+        // A crash may have come between a deletion in the registry and that in the store.
+        news.doomed.lock().extend(store.logs().iter().map(|log| log.id()));
         Self {
-            founder,
-            names: RwLock::new(names),
-            naming: Mutex::default(),
+            registrar: Arc::new(registrar),
+            network,
+            news,
+            passwords: Passwords::default(),
             staged_bytes: Arc::new(Semaphore::new(MAX_STAGED_BYTES)),
             commit_due: Signal::default(),
             readers: Semaphore::new(MAX_READERS_ON_DISK),
-            followed: Mutex::default(),
-            changes: broadcast::Sender::new(MAX_QUEUED_CHANGES),
+            registry_readers: Arc::new(Semaphore::new(MAX_READERS_OF_REGISTRIES)),
             clock: RetentionClock::resume(store.clock_mark(), wall_ms()),
             started: Instant::now(),
             store,
@@ -87,26 +61,6 @@ impl Node {
         ClockMark { age_ms: self.age_ms(), wall_ms: wall_ms() }
     }
 
-    /// The log with this id, if `peer` may read it.
-    pub(crate) fn log(&self, id: &[u8], peer: &Peer) -> Result<Arc<Log>, Status> {
-        let id = vinelog_proto::log_id(id).map_err(refuse)?;
-        let log = self.store.log(&id).ok_or_else(|| self.not_found(&id))?;
-        if !peer.may_read(&log) {
-            return Err(Reason::NotAllowed.status("the log is private, and this home is not its owner"));
-        }
-        Ok(log)
-    }
-
-    /// A refusal that, if the log is gone, carries the order by which it was deleted.
-    pub(crate) fn refuse_for(&self, id: &LogId, error: StoreError) -> Status {
-        if matches!(error, StoreError::Deleted) { self.not_found(id) } else { refuse(error) }
-    }
-
-    fn not_found(&self, id: &LogId) -> Status {
-        let deletion = self.store.deletion(id).map(|deletion| encode(&deletion)).unwrap_or_default().into();
-        Refusal { reason: Reason::NotFound.into(), index: 0, deletion }.status(format!("there is no log {id}"))
-    }
-
     /// Reads a log, off the threads that serve connections.
     pub(crate) async fn view<T: Send + 'static>(
         self: &Arc<Self>,
@@ -115,48 +69,41 @@ impl Node {
     ) -> Result<T, Status> {
         let _turn = self.readers.acquire().await;
         let (node, log) = (self.clone(), log.clone());
-        blocking(move || {
-            let result = node.store.view(&log).and_then(|view| read(&view));
-            result.map_err(|error| node.refuse_for(&log.id(), error))
-        })
-        .await
+        blocking(move || node.store.view(&log).and_then(|view| read(&view)).map_err(refuse)).await
     }
 
-    /// Adds a log under a name that is free. This blocks.
-    pub(crate) fn create(&self, log: &VerifiedLog) -> Result<(), Status> {
-        let _naming = self.naming.lock();
-        if self.names.read().id(log.name()).is_some_and(|id| id != log.id()) {
-            return Err(Reason::NameTaken.status(format!("{} exists already", log.name())));
+    /// The same for the registries. A caller that stops waiting holds its turn until the work is done.
+    pub(crate) async fn registries<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&vinelog_registry::View<'_>) -> T + Send + 'static,
+    ) -> T {
+        let (turn, node) = (self.registry_readers.clone().acquire_owned().await, self.clone());
+        blocking(move || (node.registrar.read(read), turn).0).await
+    }
+
+    /// Deletes the records of logs that a registry says are deleted. A log that it merely lacks is kept. This blocks.
+    pub(crate) fn drop_deleted(&self) -> Result<(), StoreError> {
+        let mut doomed = std::mem::take(&mut *self.news.doomed.lock());
+        while let Some(id) = doomed.last().copied() {
+            if self.is_deleted(id) {
+                match self.store.delete(&id) {
+                    Ok(()) | Err(StoreError::Deleted) => self.news.forget(&id),
+                    Err(error) => {
+                        self.news.doomed.lock().append(&mut doomed);
+                        return Err(error);
+                    }
+                }
+            }
+            doomed.pop();
         }
-        self.store.create(log).map_err(refuse)?;
-        self.names.write().insert(log.name().as_str(), log.id());
-        self.announce(log.id());
         Ok(())
     }
 
-    /// Deletes a log and frees its name. This blocks.
-    pub(crate) fn delete(&self, deletion: Deletion) -> Result<(), Status> {
-        let _naming = self.naming.lock();
-        self.store.delete(deletion).map_err(|error| self.refuse_for(&deletion.log, error))?;
-        self.names.write().remove(&deletion.log);
-        self.announce(deletion.log);
-        self.followed.lock().remove(&deletion.log);
-        Ok(())
-    }
-
-    /// Marked as changed whenever the log grows, and closed when it is deleted.
-    pub(crate) fn follow(&self, id: LogId) -> watch::Receiver<()> {
-        self.followed.lock().entry(id).or_default().subscribe()
-    }
-
-    /// Tells followers and watchers that a log appeared, grew or was deleted. It never waits for them.
-    pub(crate) fn announce(&self, id: LogId) {
-        let mut followed = self.followed.lock();
-        if followed.get(&id).is_some_and(|followers| followers.send(()).is_err()) {
-            followed.remove(&id);
-        }
-        drop(followed);
-        let _ = self.changes.send(id);
+    fn is_deleted(&self, id: LogId) -> bool {
+        let registries = self.registrar.registries();
+        let is_gone =
+            |view: &vinelog_registry::View<'_>, registry| view.peek(rows::gone(&Id::from(id).of(Kind::Log, registry)));
+        self.registrar.read(|view| registries.into_iter().any(|registry| is_gone(view, registry) == Ok(Some(()))))
     }
 }
 
@@ -170,6 +117,6 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     }
 }
 
-fn wall_ms() -> i64 {
+pub(crate) fn wall_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use vinelog_proto::{join_hashes, v1};
 use vinelog_store::{Log, StoreError, View};
 
+use crate::access::{Peer, Right};
 use crate::logs::Replies;
-use crate::node::{Node, Peer};
+use crate::node::Node;
 
 /// How far a stream has come.
 #[derive(Clone, Copy)]
@@ -23,20 +24,27 @@ struct Progress {
 
 pub(crate) fn stream(node: Arc<Node>, peer: Peer, log: Arc<Log>, request: v1::ReadRequest) -> Replies<v1::ReadReply> {
     let mut progress = Progress { next: request.from, to: request.to, size: request.known_size, wants_head: true };
-    let mut growth = request.follow.then(|| node.follow(log.id()));
+    let (mut growth, mut rights) = (request.follow.then(|| node.news.follow(log.id())), node.news.rights());
     Box::pin(async_stream::try_stream! {
         loop {
             let unsent = peer.unsent_chunks.acquire().await;
             let reply;
             (reply, progress) = node.view(&log, move |view| step(view, progress)).await?;
+            // Checking afterwards keeps back all that was appended after a removal.
+            node.log(&request.log, &peer, Right::Read).await?;
             yield reply;
             drop(unsent);
             if progress.next < progress.to.min(progress.size) {
                 continue;
             }
             let Some(growth) = growth.as_mut().filter(|_| progress.next < progress.to) else { break };
-            // The channel closes when the log is deleted, which the next step reports.
-            while log.size() == progress.size && growth.changed().await.is_ok() {}
+            while log.size() == progress.size {
+                tokio::select! {
+                    _ = growth.changed() => {}
+                    _ = rights.changed() => {}
+                }
+                node.log(&request.log, &peer, Right::Read).await?;
+            }
             progress.wants_head = true;
         }
     })

@@ -1,5 +1,6 @@
-//! The store's errors, as clients are told them.
+//! The errors of the store and the registries, as clients are told them.
 
+use borsh::BorshDeserialize;
 use tonic::Status;
 use vinelog_proto::v1::{Reason, Refusal};
 use vinelog_store::StoreError;
@@ -18,9 +19,25 @@ pub(crate) fn refuse(error: impl Into<StoreError>) -> Status {
             (Reason::Failed, 0)
         }
     };
-    Refusal { reason: reason.into(), index, ..Refusal::default() }.status(error.to_string())
+    Refusal { reason: reason.into(), index }.status(error.to_string())
 }
 
 pub(crate) fn invalid(error: impl ToString) -> Status {
     Reason::Invalid.status(error.to_string())
+}
+
+pub(crate) fn registry_refusal(refusal: vinelog_registry::Refusal) -> Status {
+    use vinelog_registry::Refusal::{Invalid, NotAllowed, NotFound, Overtaken, Taken, Unknown};
+    match refusal {
+        Invalid(message) => Reason::Invalid.status(message),
+        NotAllowed(message) => Reason::NotAllowed.status(message),
+        NotFound(message) => Reason::NotFound.status(message),
+        Taken(name) => Reason::NameTaken.status(name),
+        Overtaken(message) => Reason::Conflict.status(message),
+        Unknown(cause) => Reason::TryLater.status(format!("the server could not find out: {cause}")),
+    }
+}
+
+pub(crate) fn decode<T: BorshDeserialize>(bytes: &[u8]) -> Result<T, Status> {
+    T::try_from_slice(bytes).map_err(|_| invalid("the request is malformed, or from a later release"))
 }

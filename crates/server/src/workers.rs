@@ -60,7 +60,8 @@ fn maintain(node: &Node, stopped: &mpsc::Receiver<()>) {
         let mark = node.clock_mark();
         let is_due = node.store.clock_mark().is_none_or(|saved| mark.outdates(&saved));
         let saved = if is_due { node.store.save_clock_mark(mark) } else { Ok(()) };
-        let failure = node.store.maintain(mark.age_ms).and(saved).err().map(|error| error.to_string());
+        let failure =
+            node.drop_deleted().and(node.store.maintain(mark.age_ms)).and(saved).err().map(|error| error.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
             tracing::warn!("indexing and trimming are held up: {failure}");
         }

@@ -1,58 +1,31 @@
-//! The service that creates, deletes and appends to logs.
+//! The service that appends to logs.
 
 use std::sync::Arc;
 
-use borsh::BorshDeserialize;
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, Streaming};
-use vinelog_core::{Deletion, Descriptor, Leaves, MAIN_REGISTRY};
+use vinelog_core::Leaves;
 use vinelog_proto::v1::writes_server::Writes;
 use vinelog_proto::v1::{self, Reason};
 use vinelog_store::{CheckedBatch, StoreError};
 
+use crate::access::{Peer, Right};
 use crate::logs::{Replies, Reply};
-use crate::node::{Node, Peer, blocking};
-use crate::refusal::{invalid, refuse};
+use crate::node::Node;
+use crate::refusal::refuse;
 
 /// A stream is not read while this many of its batches await their acknowledgement.
 const MAX_UNACKNOWLEDGED: usize = 256;
 /// What a staged batch costs besides its records.
 const BATCH_OVERHEAD_BYTES: usize = 1024;
-const MAX_DESCRIPTOR_BYTES: usize = 24 << 10;
 
 pub(crate) struct WritesService(pub(crate) Arc<Node>);
 
 #[tonic::async_trait]
 impl Writes for WritesService {
     type AppendStream = Replies<v1::Ack>;
-
-    async fn create(&self, request: Request<v1::CreateRequest>) -> Reply<v1::Done> {
-        let descriptor = request.into_inner().descriptor;
-        if descriptor.len() > MAX_DESCRIPTOR_BYTES {
-            return Err(invalid("the descriptor is longer than 24 KiB"));
-        }
-        let log = Descriptor::try_from_slice(&descriptor).map_err(invalid)?.verify().map_err(refuse)?;
-        if log.metadata().owner != self.0.founder {
-            return Err(Reason::NotAllowed.status("only the network's founder may own logs"));
-        }
-        if !log.name().is_in(MAIN_REGISTRY) {
-            return Err(invalid(format!("{} is not in the registry {MAIN_REGISTRY}", log.name())));
-        }
-        let node = self.0.clone();
-        blocking(move || node.create(&log)).await.map(|()| Response::new(v1::Done {}))
-    }
-
-    async fn delete(&self, request: Request<v1::DeleteRequest>) -> Reply<v1::Done> {
-        let (peer, request) = Peer::of(request);
-        let deletion = Deletion::try_from_slice(&request.deletion).map_err(invalid)?;
-        if !deletion.is_by(&self.0.log(&deletion.log.0, &peer)?.owner()) {
-            return Err(Reason::NotAllowed.status("the log's owner did not sign the deletion"));
-        }
-        let node = self.0.clone();
-        blocking(move || node.delete(deletion)).await.map(|()| Response::new(v1::Done {}))
-    }
 
     async fn append(&self, request: Request<Streaming<v1::Batch>>) -> Reply<Self::AppendStream> {
         let (node, (peer, mut batches)) = (self.0.clone(), Peer::of(request));
@@ -92,7 +65,7 @@ async fn stage(
     peer: &Peer,
     batch: v1::Batch,
 ) -> Result<impl Future<Output = Result<v1::Ack, Status>> + use<>, Status> {
-    let log = node.log(&batch.log, peer)?;
+    let log = node.log(&batch.log, peer, Right::Write).await?;
     let (id, cost) = (log.id(), batch.records.len() + BATCH_OVERHEAD_BYTES);
     let checkpoint = batch.checkpoint.unwrap_or_default().parse().map_err(refuse)?;
     let checked = Leaves::parse(batch.records).and_then(|leaves| CheckedBatch::new(log, leaves, checkpoint));
@@ -100,19 +73,19 @@ async fn stage(
 
     let room = node.staged_bytes.clone().acquire_many_owned(cost as u32).await;
     let (sender, outcome) = oneshot::channel();
-    let announcer = node.clone();
+    let news = node.news.clone();
     let done = move |result: Result<(), StoreError>| {
         let grew = result.is_ok();
         let _ = sender.send(result);
         drop(room);
         if grew {
-            announcer.announce(id);
+            news.announce(id);
         }
     };
-    node.store.stage(checked, node.age_ms(), done).map_err(|error| node.refuse_for(&id, error))?;
+    node.store.stage(checked, node.age_ms(), done).map_err(refuse)?;
     node.commit_due.raise();
     Ok(async move {
         let outcome = outcome.await.map_err(|_| Reason::Failed.status("the server is stopping"))?;
-        outcome.map(|()| v1::Ack { size: checkpoint.checkpoint.size }).map_err(|error| node.refuse_for(&id, error))
+        outcome.map(|()| v1::Ack { size: checkpoint.checkpoint.size }).map_err(refuse)
     })
 }

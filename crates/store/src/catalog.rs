@@ -3,12 +3,12 @@
 //! A lost entry would cost a whole log, so the catalog is written to two files. Changes can be applied in any order
 //! and any number of times, so reading it is merging whatever is whole in all of its files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use vinelog_core::{Deletion, Descriptor, LogId, encode};
+use vinelog_core::{Descriptor, LogId, encode};
 use vinelog_disk::{Appender, Disk, FileName, FrameFile, Group, Item};
 
 use crate::format::LogKey;
@@ -33,7 +33,7 @@ pub(crate) struct Catalog {
 pub(crate) enum Change {
     Create(Arc<Descriptor>),
     Trim(LogKey, Arc<Cut>),
-    Delete(Deletion),
+    Delete(LogKey),
     Clock(ClockMark),
 }
 
@@ -41,7 +41,7 @@ pub(crate) enum Change {
 struct Contents {
     logs: HashMap<LogKey, Arc<Descriptor>>,
     cuts: HashMap<LogKey, Arc<Cut>>,
-    deletions: HashMap<LogKey, Deletion>,
+    deletions: HashSet<LogKey>,
     clock: Option<ClockMark>,
 }
 
@@ -119,19 +119,17 @@ impl Catalog {
     }
 
     pub(crate) fn knows(&self, key: LogKey) -> bool {
-        self.contents.logs.contains_key(&key) || self.contents.deletions.contains_key(&key)
+        self.contents.logs.contains_key(&key) || self.contents.deletions.contains(&key)
     }
 
-    pub(crate) fn deletion(&self, key: LogKey) -> Option<Deletion> {
-        self.contents.deletions.get(&key).copied()
+    pub(crate) fn is_deleted(&self, key: LogKey) -> bool {
+        self.contents.deletions.contains(&key)
     }
 
     /// The leaf index up to which a log's batches may be dropped. Nothing may be of a log that the catalog lacks.
     pub(crate) fn dead_up_to(&self, key: LogKey) -> u64 {
-        match self.deletion(key) {
-            Some(_) => u64::MAX,
-            None => self.contents.cuts.get(&key).map_or(0, |cut| cut.base.tree.size()),
-        }
+        let trimmed = self.contents.cuts.get(&key).map_or(0, |cut| cut.base.tree.size());
+        if self.is_deleted(key) { u64::MAX } else { trimmed }
     }
 
     pub(crate) fn clock_mark(&self) -> Option<ClockMark> {
@@ -144,21 +142,20 @@ impl Contents {
         match change {
             Change::Create(log) => {
                 let key = LogKey::of(&LogId::of(&log.metadata));
-                if !self.deletions.contains_key(&key) {
+                if !self.deletions.contains(&key) {
                     self.logs.insert(key, log);
                 }
             }
             Change::Trim(key, cut) => {
                 let later = self.cuts.get(&key).is_none_or(|known| known.first < cut.first);
-                if later && !self.deletions.contains_key(&key) {
+                if later && !self.deletions.contains(&key) {
                     self.cuts.insert(key, cut);
                 }
             }
-            Change::Delete(deletion) => {
-                let key = LogKey::of(&deletion.log);
+            Change::Delete(key) => {
                 self.logs.remove(&key);
                 self.cuts.remove(&key);
-                self.deletions.insert(key, deletion);
+                self.deletions.insert(key);
             }
             Change::Clock(mark) => {
                 if self.clock.is_none_or(|known| known.age_ms <= mark.age_ms) {
@@ -171,8 +168,6 @@ impl Contents {
     fn changes(&self) -> impl Iterator<Item = Change> {
         let logs = self.logs.values().cloned().map(Change::Create);
         let cuts = self.cuts.iter().map(|(key, cut)| Change::Trim(*key, cut.clone()));
-        logs.chain(cuts)
-            .chain(self.deletions.values().copied().map(Change::Delete))
-            .chain(self.clock.map(Change::Clock))
+        logs.chain(cuts).chain(self.deletions.iter().copied().map(Change::Delete)).chain(self.clock.map(Change::Clock))
     }
 }

@@ -23,7 +23,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use vinelog_core::{Deletion, LogId, VerifiedLog};
+use vinelog_core::{LogId, VerifiedLog};
 use vinelog_disk::Disk;
 
 pub use append::CheckedBatch;
@@ -96,10 +96,10 @@ impl Store {
     }
 
     /// Deletes a log, durably. [`Store::maintain`] frees its space.
-    pub fn delete(&self, deletion: Deletion) -> Result<(), StoreError> {
+    pub fn delete(&self, id: &LogId) -> Result<(), StoreError> {
         let mut catalog = self.catalog.lock();
-        let log = self.log(&deletion.log).ok_or(StoreError::Deleted)?;
-        catalog.record(vec![Change::Delete(deletion)])?;
+        let log = self.log(id).ok_or(StoreError::Deleted)?;
+        catalog.record(vec![Change::Delete(log.key)])?;
         self.logs.write().remove(&log.key);
         log.state.lock().deleted = true;
         self.writer.lock().unindexed.logs.insert(log.key, log);
@@ -114,11 +114,6 @@ impl Store {
     /// All logs, in no order.
     pub fn logs(&self) -> Vec<Arc<Log>> {
         self.logs.read().values().cloned().collect()
-    }
-
-    /// The order by which a log was deleted.
-    pub fn deletion(&self, id: &LogId) -> Option<Deletion> {
-        self.catalog.lock().deletion(LogKey::of(id)).filter(|deletion| deletion.log == *id)
     }
 
     /// The last reading of the retention clock that was saved.
@@ -139,7 +134,8 @@ impl Store {
         self.flush_index().map(drop)
     }
 
-    fn check_room(&self, bytes: u64) -> Result<(), StoreError> {
+    /// Fails unless the disk has room for `bytes` more, beyond its reserve.
+    pub fn check_room(&self, bytes: u64) -> Result<(), StoreError> {
         if self.disk.space()?.free_bytes < self.sizes.reserve_bytes + bytes { Err(StoreError::Full) } else { Ok(()) }
     }
 }

@@ -15,8 +15,6 @@ pub struct Log {
     pub(crate) key: LogKey,
     descriptor: Arc<Descriptor>,
     pub(crate) writer: PublicKey,
-    owner: PublicKey,
-    public: bool,
     pub(crate) keep: Retention,
     pub(crate) state: Mutex<State>,
 }
@@ -60,8 +58,8 @@ impl Log {
         let cut = cut.unwrap_or_else(|| Arc::new(Cut { first: 0, base: empty }));
         let tip = tip.filter(|tip| tip.tree.size() >= cut.base.tree.size()).unwrap_or_else(|| cut.base.clone());
         let state = State { tip, cut, extents: Vec::new(), nodes: Vec::new(), deleted: false, trimmed_at: None };
-        let Metadata { writer, owner, public, keep, .. } = metadata;
-        Ok(Self { id, key: LogKey::of(&id), descriptor, writer, owner, public, keep, state: Mutex::new(state) })
+        let Metadata { writer, keep, .. } = metadata;
+        Ok(Self { id, key: LogKey::of(&id), descriptor, writer, keep, state: Mutex::new(state) })
     }
 
     /// The log's id.
@@ -69,19 +67,9 @@ impl Log {
         self.id
     }
 
-    /// What the log's owner signed.
+    /// The log's metadata and name.
     pub fn descriptor(&self) -> &Descriptor {
         &self.descriptor
-    }
-
-    /// The key of the log's owner.
-    pub fn owner(&self) -> PublicKey {
-        self.owner
-    }
-
-    /// Whether anyone may read the log.
-    pub fn is_public(&self) -> bool {
-        self.public
     }
 
     /// How many records are durable.

@@ -54,7 +54,7 @@ impl Store {
             chores.unswept.extend(cut.is_some().then_some(key));
             logs.insert(key, Arc::new(Log::new(descriptor, cut, tips.remove(&key))?));
         }
-        chores.unswept.extend(tips.into_keys().filter(|key| catalog.deletion(*key).is_some()));
+        chores.unswept.extend(tips.into_keys().filter(|key| catalog.is_deleted(*key)));
 
         let store = Self {
             disk,

@@ -93,6 +93,18 @@ impl Net {
         User { home: self.path(name).into(), env: vec![("VINELOG_SERVER", self.address.clone())] }
     }
 
+    /// A new home that knows no server.
+    pub fn newcomer(&self, name: &str) -> User {
+        User { home: self.path(&format!("home of {name}")).into(), env: Vec::new() }
+    }
+
+    /// The home of a new user.
+    pub fn member(&self, name: &str) -> User {
+        let user = self.newcomer(name);
+        user.ok(&["join", &self.ok(&["user", "add", name])]);
+        user
+    }
+
     /// A copy of the founder's home as it is now.
     pub fn copy_of_home(&self, name: &str) -> User {
         copy(&self.admin.home, self.path(name));
@@ -129,7 +141,8 @@ impl User {
     }
 
     pub fn client(&self) -> Client {
-        Client::with(Options::new(Home::at(&self.home))).unwrap()
+        let server = self.env.iter().rfind(|(name, _)| *name == "VINELOG_SERVER").map_or("", |(_, value)| value);
+        Client::with(Options::new(Home::at(&self.home)).servers(server)).unwrap()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {

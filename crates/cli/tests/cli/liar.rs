@@ -6,20 +6,27 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsAcceptor;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
+use tower::ServiceExt;
+use vinelog_core::encode;
 use vinelog_proto::v1::logs_server::{Logs, LogsServer};
+use vinelog_proto::v1::registry_server::{Registry, RegistryServer};
+use vinelog_proto::v1::writes_server::{Writes, WritesServer};
 use vinelog_proto::{tls, v1};
+use vinelog_registry::{Answer, Question, Record, SignedChange};
 
 use crate::harness::{Net, User};
 use crate::wire::{Wire, identity};
 
 /// What passes through the liar, which may change it.
 pub enum Passing<'a> {
-    ResolveRequest(&'a mut v1::ResolveRequest),
+    Question(&'a mut Question),
+    Answer(&'a Question, &'a mut Answer),
+    Records(&'a mut Vec<Record>),
+    Submitted(&'a SignedChange),
     ReadRequest(&'a mut v1::ReadRequest),
     LocateRequest(&'a mut v1::LocateRequest),
     Listing(&'a mut v1::Listing),
@@ -33,7 +40,7 @@ type Lie = Arc<Mutex<Box<dyn FnMut(Passing<'_>) + Send>>>;
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Liar {
-    /// The founder's home, using the liar as its server.
+    /// The home, using the liar as its server.
     pub user: User,
     lie: Lie,
     _runtime: Runtime,
@@ -47,18 +54,24 @@ struct Proxy {
 
 impl Liar {
     pub fn before(net: &Net) -> Self {
+        Self::between(net, net)
+    }
+
+    /// The liar passes requests on with the user's own key, which stands in for having all of the server's data.
+    pub fn between(user: &User, net: &Net) -> Self {
         let (runtime, lie): (_, Lie) = (Runtime::new().unwrap(), Arc::new(Mutex::new(Box::new(|_| {}))));
         let upstream =
-            runtime.block_on(Wire::connect(&net.address, &identity(&net.home.join("identity.json"), "secret")));
+            runtime.block_on(Wire::connect(&net.address, &identity(&user.home.join("identity.json"), "secret")));
         let key = identity(&net.data.join("server.json"), "identity").signing_key();
         let (acceptor, proxy) = (TlsAcceptor::from(tls::server_config(&key)), Proxy { upstream, lie: lie.clone() });
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let user = net.with("VINELOG_SERVER", &listener.local_addr().unwrap().to_string());
+        let user = user.with("VINELOG_SERVER", &listener.local_addr().unwrap().to_string());
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();
                 let Ok(stream) = acceptor.accept(socket).await else { continue };
-                let service = TowerToHyperService::new(LogsServer::new(proxy.clone()));
+                let proxy = proxy.clone();
+                let service = hyper::service::service_fn(move |request| proxy.clone().route(request));
                 tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
             }
         });
@@ -72,6 +85,17 @@ impl Liar {
 }
 
 impl Proxy {
+    async fn route(
+        self,
+        request: hyper::Request<hyper::body::Incoming>,
+    ) -> Result<hyper::Response<tonic::body::Body>, std::convert::Infallible> {
+        match request.uri().path().split('/').nth(1) {
+            Some("vinelog.v1.Logs") => LogsServer::new(self).oneshot(request).await,
+            Some("vinelog.v1.Writes") => WritesServer::new(self).oneshot(request).await,
+            _ => RegistryServer::new(self).oneshot(request).await,
+        }
+    }
+
     fn pass(&self, passing: Passing<'_>) {
         self.lie.lock().unwrap()(passing);
     }
@@ -81,15 +105,6 @@ impl Proxy {
 impl Logs for Proxy {
     type ListStream = BoxStream<'static, Result<v1::Listing, Status>>;
     type ReadStream = BoxStream<'static, Result<v1::ReadReply, Status>>;
-
-    async fn hello(&self, request: Request<v1::HelloRequest>) -> Reply<v1::HelloReply> {
-        self.upstream.logs().hello(request).await
-    }
-
-    async fn resolve(&self, mut request: Request<v1::ResolveRequest>) -> Reply<v1::ResolveReply> {
-        self.pass(Passing::ResolveRequest(request.get_mut()));
-        self.upstream.logs().resolve(request).await
-    }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Reply<Self::ListStream> {
         let (proxy, pages) = (self.clone(), self.upstream.logs().list(request).await?.into_inner());
@@ -130,5 +145,49 @@ impl Logs for Proxy {
         let mut reply = self.upstream.logs().locate(request).await?;
         self.pass(Passing::Located(reply.get_mut()));
         Ok(reply)
+    }
+}
+
+#[tonic::async_trait]
+impl Writes for Proxy {
+    type AppendStream = Streaming<v1::Ack>;
+
+    async fn append(&self, request: Request<Streaming<v1::Batch>>) -> Reply<Self::AppendStream> {
+        let mut batches = request.into_inner();
+        let batches =
+            futures::stream::poll_fn(move |context| batches.poll_next_unpin(context).map(|batch| batch?.ok()));
+        self.upstream.writes().append(batches).await
+    }
+}
+
+#[tonic::async_trait]
+impl Registry for Proxy {
+    async fn hello(&self, request: Request<v1::HelloRequest>) -> Reply<v1::HelloReply> {
+        self.upstream.registry().hello(request).await
+    }
+
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Done> {
+        self.pass(Passing::Submitted(&borsh::from_slice(&request.get_ref().change).unwrap()));
+        self.upstream.registry().submit(request).await
+    }
+
+    async fn ask(&self, request: Request<v1::AskRequest>) -> Reply<v1::AskReply> {
+        let mut question = borsh::from_slice(&request.get_ref().question).unwrap();
+        self.pass(Passing::Question(&mut question));
+        let mut reply = self.upstream.registry().ask(v1::AskRequest { question: encode(&question).into() }).await?;
+        let mut answer = borsh::from_slice(&reply.get_ref().answer).unwrap();
+        self.pass(Passing::Answer(&question, &mut answer));
+        reply.get_mut().answer = encode(&answer).into();
+        Ok(reply)
+    }
+
+    async fn prove(&self, request: Request<v1::ProveRequest>) -> Reply<v1::ProveReply> {
+        let mut records = borsh::from_slice(&self.upstream.registry().prove(request).await?.get_ref().records).unwrap();
+        self.pass(Passing::Records(&mut records));
+        Ok(Response::new(v1::ProveReply { records: encode(&records).into() }))
+    }
+
+    async fn authenticate(&self, request: Request<v1::AuthenticateRequest>) -> Reply<v1::Done> {
+        self.upstream.registry().authenticate(request).await
     }
 }

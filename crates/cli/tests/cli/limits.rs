@@ -118,7 +118,7 @@ async fn malformed_traffic_costs_only_its_own_connection() {
     }
 
     let mut logs = Wire::connect(&net.address, &stranger).await.logs();
-    let oversized = v1::ListRequest { pattern: "*".repeat(MIB), watch: false };
+    let oversized = v1::ListRequest { pattern: "*".repeat(MIB), ..Default::default() };
     assert_eq!(logs.list(oversized).await.unwrap_err().code(), Code::OutOfRange);
     for _ in 0..300 {
         let [a, b, c, d] =

@@ -2,7 +2,8 @@
 
 use vinelog_core::Leaves;
 use vinelog_core::leaves::LeavesBuilder;
-use vinelog_proto::v1::{self, resolve_request};
+use vinelog_proto::v1;
+use vinelog_registry::{Answer, Question, Target};
 
 use crate::harness::{Net, User, numbers, wide_numbers};
 use crate::liar::{Liar, Passing};
@@ -87,13 +88,13 @@ fn so_are_false_heads_and_other_records_than_were_asked_for() {
             }
         },
         |passing| {
-            if let Passing::ResolveRequest(request) = passing {
-                request.log = Some(resolve_request::Log::Name("b".into()))
+            if let Passing::Question(Question::Find(sought)) = passing {
+                sought[0].target = Target::Name("b@main".into())
             }
         },
         |passing| {
-            if let Passing::ResolveRequest(request) = passing {
-                request.log = Some(resolve_request::Log::Name("c".into()))
+            if let Passing::Question(Question::Find(sought)) = passing {
+                sought[0].target = Target::Name("c@main".into())
             }
         },
     ];
@@ -108,7 +109,7 @@ fn so_are_false_heads_and_other_records_than_were_asked_for() {
     }
     let hiding = liar.lie(|passing| {
         if let Passing::Listing(page) = passing {
-            page.descriptors.clear()
+            page.answer = vinelog_core::encode(&Answer::default()).into()
         }
     });
     assert_eq!(hiding.ok(&["list"]), "a@main\nb@main\n");

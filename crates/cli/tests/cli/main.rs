@@ -2,6 +2,7 @@
 
 mod crashes;
 mod example;
+mod forging;
 mod full_disk;
 mod harness;
 mod importing;
@@ -10,8 +11,11 @@ mod liar;
 mod limits;
 mod lying;
 mod offline;
+mod people;
 mod reading;
 mod retention;
+mod rights;
 mod serving;
+mod sharing;
 mod sharing_a_home;
 mod wire;

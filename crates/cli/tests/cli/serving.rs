@@ -67,9 +67,9 @@ fn a_stranger_reads_public_logs_and_can_do_nothing_else() {
     assert_eq!(stranger.ok(&["list"]), "");
     assert_eq!(stranger.ok(&["read", "*", "--owner", "admin"]), numbers(1..=3));
     stranger.fails(&["read", "closed"], 5, "private");
-    stranger.fails(&["create", "own"], 5, "founder");
+    stranger.fails(&["create", "own"], 5, "vinelog join");
     stranger.fails(&["append", "open", "x"], 5, "may write");
-    stranger.fails(&["delete", "open", "--yes"], 5, "only the owner");
+    stranger.fails(&["delete", "open", "--yes"], 5, "vinelog join");
 }
 
 #[test]

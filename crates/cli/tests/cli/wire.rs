@@ -15,6 +15,7 @@ use tonic::body::Body;
 use vinelog_core::Identity;
 use vinelog_proto::tls;
 use vinelog_proto::v1::logs_client::LogsClient;
+use vinelog_proto::v1::registry_client::RegistryClient;
 use vinelog_proto::v1::writes_client::WritesClient;
 
 #[derive(Clone)]
@@ -43,6 +44,10 @@ impl Wire {
 
     pub fn logs(&self) -> LogsClient<Self> {
         LogsClient::with_origin(self.clone(), Uri::from_static("https://vinelog"))
+    }
+
+    pub fn registry(&self) -> RegistryClient<Self> {
+        RegistryClient::with_origin(self.clone(), Uri::from_static("https://vinelog"))
     }
 
     pub fn writes(&self) -> WritesClient<Self> {

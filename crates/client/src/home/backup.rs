@@ -25,17 +25,18 @@ impl Home {
         Ok(passphrase::lock(&versioned::encode(&Backup { secret, network: self.network()? }), passphrase))
     }
 
-    /// Makes this home the one that was backed up. It refuses to replace a key that owns anything.
+    /// Makes this home the one that was backed up. It refuses to replace the key of a home that has a network.
     pub fn restore(&self, backup: &str, passphrase: &str) -> Result<()> {
         let content = passphrase::unlock(backup, passphrase).map_err(|error| match error {
             UnlockError::WrongPassphrase => Error::NotAllowed(error.to_string()),
             UnlockError::Invalid(_) => Error::bad_input(error),
         })?;
         let Backup { secret, network } = versioned::decode(&content).map_err(Error::bad_input)?;
-        let founder = secret.signing_key().public();
-        if self.network()?.is_some_and(|own| own.founder != founder) {
+        let is_same = self.public_key()? == secret.signing_key().public();
+        // A home that has a network may be a user's only device, even if it has yet to learn so.
+        if !is_same && self.network()?.is_some() {
             return Err(Error::BadInput(format!(
-                "{} belongs to another network, and keeps its key\nhint: set VINELOG_HOME to a new folder",
+                "{} is in use, and keeps its key\nhint: set VINELOG_HOME to a new folder",
                 self.0.display()
             )));
         }

@@ -3,14 +3,16 @@
 mod backup;
 mod cell;
 mod cursor;
-mod logs;
+mod pins;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use vinelog_core::epoch::ReaderKey;
 use vinelog_core::{Identity, PublicKey, versioned};
+use vinelog_registry::{Id, Ref, SignedChange};
 
 pub(crate) use cell::Cell;
 pub(crate) use cursor::Cursor;
@@ -32,8 +34,18 @@ struct IdentityFile {
 /// The network that a home has pinned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Network {
-    pub(crate) founder: PublicKey,
+    pub(crate) id: Id,
     pub(crate) servers: Vec<KnownServer>,
+    pub(crate) me: Option<Me>,
+}
+
+/// The user whose device a home is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Me {
+    pub(crate) name: String,
+    pub(crate) at: Ref,
+    /// Their first device.
+    pub(crate) first: PublicKey,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,12 +77,17 @@ impl Home {
         Ok(self.identity()?.signing_key().public())
     }
 
+    /// Signs the change that founds a network on a server with these keys, and makes this home its administrator.
+    pub fn sign_founding(&self, server_name: &str, server: PublicKey, reader: ReaderKey) -> Result<SignedChange> {
+        Ok(SignedChange::found(&self.identity()?, server_name, server, reader))
+    }
+
     /// Fails if the home has a network, and the server with `key` is not of it. A server not yet founded has no key.
     pub fn check_server(&self, key: Option<PublicKey>) -> Result<()> {
         match self.network()? {
             Some(network) if key.is_none_or(|key| !network.has(key)) => Err(Error::BadInput(format!(
                 "{} already belongs to another network, whose server is at {}\n\
-                 hint: give that server's folder with --data, or set VINELOG_HOME to another folder",
+                 hint: set VINELOG_HOME to another folder; to run that server, give its folder with --data",
                 self.0.display(),
                 network.addresses().join(", ")
             ))),
@@ -79,13 +96,25 @@ impl Home {
     }
 
     /// Pins a server and its network, or records the server's new address.
-    pub fn record_server(&self, founder: PublicKey, address: &str, key: PublicKey) -> Result<()> {
-        let network = Network { founder, servers: vec![KnownServer { address: address.to_owned(), key }] };
-        if self.write_new(NETWORK_FILE, &network)? || self.network()?.as_ref() == Some(&network) {
-            return Ok(());
-        }
+    pub fn record_server(&self, id: Id, address: &str, key: PublicKey) -> Result<()> {
+        let servers = vec![KnownServer { address: address.to_owned(), key }];
+        self.write_new(NETWORK_FILE, &Network { id, servers: servers.clone(), me: None })?;
         self.check_server(Some(key))?;
-        self.write(NETWORK_FILE, &network)
+        if self.network()?.is_some_and(|network| network.id != id) {
+            return self.check_server(None);
+        }
+        self.change_network(|network| network.servers = servers)
+    }
+
+    pub(crate) fn record_me(&self, me: &Me) -> Result<()> {
+        self.change_network(|network| network.me = Some(me.clone()))
+    }
+
+    fn change_network(&self, change: impl FnOnce(&mut Network)) -> Result<()> {
+        let Some(old) = self.network()? else { return Ok(()) };
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old { Ok(()) } else { self.write(NETWORK_FILE, &new) }
     }
 
     pub(crate) fn identity(&self) -> Result<Identity> {

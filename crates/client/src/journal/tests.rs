@@ -1,10 +1,8 @@
 //! The journal on a disk that loses power, fills up and rots.
 
-use std::collections::BTreeMap;
-
+use vinelog_core::epoch::Secret;
 use vinelog_core::leaves::LeavesBuilder;
 use vinelog_core::tree::Tree;
-use vinelog_core::{Descriptor, Identity, MAIN_REGISTRY, Name, Retention, epoch};
 use vinelog_disk::FileName;
 use vinelog_testkit::{SimDisk, for_seeds};
 
@@ -23,11 +21,8 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let (identity, name) = (Identity::generate(), Name::parse("a", MAIN_REGISTRY).unwrap());
-        let descriptor = Descriptor::create(&identity, &name, MAIN_REGISTRY, false, Retention::All, BTreeMap::new());
-        let log = descriptor.verify().unwrap();
-        let (key, secrets) = (identity.writer_key(&log.metadata().nonce), epoch::unwrap_keys(&log, &identity));
-        Self { log: log.id(), key, secrets, sent: Vec::new(), tree: Tree::default(), stored: 0 }
+        let (key, secrets) = (Secret::generate().signing_key(), Secret::generate().keyring(&[]).unwrap());
+        Self { log: LogId([1; 32]), key, secrets, sent: Vec::new(), tree: Tree::default(), stored: 0 }
     }
 
     fn signer(&self) -> Signer<'_> {

@@ -65,7 +65,7 @@ impl Log {
         let chunk = self.fetch(self.index_of(n).await?).await?;
         chunk.open(Sieve::default())?;
         let leaf = chunk.leaves.iter().next().expect("one record was fetched");
-        let key = self.keys()?.map(|keys| keys.record_key(chunk.first, leaf)).transpose();
+        let key = chunk.keys.as_ref().map(|keys| keys.ring.record_key(chunk.first, leaf)).transpose();
         let key = key.map_err(|invalid| self.altered_at(chunk.first, invalid))?;
         let proof = tree::inclusion_from_range(&chunk.proof, chunk.first, chunk.checkpoint.size);
         Ok(receipt::write(self.verified(), &chunk.checkpoint, chunk.first, leaf, key.as_ref(), &proof))

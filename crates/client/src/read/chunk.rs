@@ -1,10 +1,13 @@
 //! A run of records as the server sent it, and what it takes to trust and open it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 use vinelog_core::tree::{self, Hash, TimeSpan};
 use vinelog_core::{Leaves, VerifiedCheckpoint};
 
+use crate::registry::Keys;
 use crate::{Log, Result};
 
 /// A verified record.
@@ -28,6 +31,8 @@ pub(crate) struct Chunk {
     pub(super) first: u64,
     pub(crate) leaves: Leaves,
     pub(super) proof: Vec<Hash>,
+    /// `None` for a public log.
+    pub(super) keys: Option<Arc<Keys>>,
 }
 
 /// Which records of a chunk are wanted, and which must prove that no other is.
@@ -73,7 +78,7 @@ impl Chunk {
     /// Verifies the records, and decrypts those that are wanted.
     pub(super) fn open(&self, sieve: Sieve) -> Result<Vec<Record>> {
         self.verify()?;
-        let (keys, times) = (self.log.keys()?, sieve.times.unwrap_or(TimeSpan::ALL));
+        let (keys, times) = (self.keys.as_ref().map(|keys| &keys.ring), sieve.times.unwrap_or(TimeSpan::ALL));
         let mut plain = Vec::with_capacity(if keys.is_some() { self.leaves.bytes().len() } else { 0 });
         let mut places = Vec::with_capacity(self.leaves.count() as usize);
         for (index, leaf) in (self.first..).zip(self.leaves.iter()) {

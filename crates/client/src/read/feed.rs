@@ -135,7 +135,7 @@ impl Feed {
                 .locate(v1::LocateRequest { log: log.wire_id(), known_size, from, min_time_ns, max_time_ns })
                 .await
         };
-        let reply = log.link().call(locate).await.map_err(|failure| log.failed(failure))?;
+        let reply = log.checked(log.link().call(locate).await).await?;
         let head = log.accept(&known, reply.head).await?;
         if let Some(delivered) = self.head {
             log.check_extends(&delivered.checkpoint.signed(), &head.checkpoint.signed()).await?;

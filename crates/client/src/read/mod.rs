@@ -20,8 +20,7 @@ pub use query::Query;
 pub use reader::Reader;
 
 use crate::home::Cursor;
-use crate::names::parse_pattern;
-use crate::{Client, Error, Log, Result, blocking};
+use crate::{Client, Error, Log, Notice, Result, blocking};
 
 impl Client {
     /// Reads a log, given its name or id, or all logs that match a name with `*` in it.
@@ -31,9 +30,16 @@ impl Client {
     pub async fn read(&self, log_or_pattern: &str, query: Query) -> Result<Reader> {
         query.check()?;
         if !log_or_pattern.contains('*') {
-            return self.log(log_or_pattern).await?.read(query).await;
+            let log = self.log(log_or_pattern).await?;
+            if let Some(owner) = query.owner.as_deref()
+                && self.owner(Some(owner)).await? != log.entry().owner
+            {
+                return Err(Error::NotFound(format!("{} is not a log of {owner}", log.name())));
+            }
+            return log.read(query).await;
         }
-        let (pattern, owner) = (parse_pattern(log_or_pattern)?, self.owner_key(query.owner.as_deref()).await?);
+        let (pattern, owner) =
+            (self.owners_pattern(log_or_pattern, query.owner.as_deref())?, self.owner(query.owner.as_deref()).await?);
         let cursor =
             query.cursor.as_ref().map(|name| self.home().pattern_cursor(name, &pattern)).transpose()?.map(Arc::new);
         let is_resumed = cursor.as_ref().map(|cursor| cursor.has_started()).transpose()?.unwrap_or(false);
@@ -55,7 +61,8 @@ impl Client {
         if let Some(cursor) = cursor.clone().filter(|_| !is_resumed) {
             blocking(move || cursor.mark_started()).await?;
         }
-        let mut feeds = Feeds { client: self.clone(), pattern, owner, times: query.times(), feeds };
+        let mut feeds =
+            Feeds { client: self.clone(), pattern, owner, times: query.times(), feeds, skipped: HashMap::new() };
         Ok(Reader::start(query.count, cursor, |events| async move {
             match query.follow {
                 true => feeds.follow(listing, query.until, &events).await,
@@ -72,6 +79,10 @@ impl Log {
         let cursor =
             query.cursor.as_ref().map(|name| self.home().log_cursor(name, &self.id())).transpose()?.map(Arc::new);
         let mut feed = self.feed(&query, cursor.as_ref(), false).await?;
+        match self.keys(|_| true).await {
+            Err(pending @ Error::KeyPending { .. }) if query.follow => self.client().notify(Notice::Skipped(pending)),
+            keys => drop(keys?),
+        }
         let size = feed.head.map_or(0, |head| head.size());
         let is_past_end = feed.next >= size && !feed.head.is_some_and(|head| head.severed);
         if is_past_end && query.from.is_some_and(|n| n > 0) && !query.follow && cursor.is_none() {
@@ -107,7 +118,6 @@ impl Log {
 
     /// Fixes where a read of this log starts. A log that is new to a resumed cursor starts at its first record.
     async fn feed(&self, query: &Query, cursor: Option<&Arc<Cursor>>, is_resumed: bool) -> Result<Feed> {
-        self.keys()?;
         let (head, _) = self.head().await?;
         let saved = cursor.filter(|_| !query.resets_cursor).map(|cursor| cursor.get(&self.id()));
         let saved = saved.transpose()?.flatten().or(is_resumed.then_some(0));

@@ -8,19 +8,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use vinelog_core::tree::TimeSpan;
-use vinelog_core::{LogId, Pattern, PublicKey};
+use vinelog_core::{LogId, Pattern};
+use vinelog_registry::Ref;
 
 use super::feed::{Events, Feed, reached};
 use super::scan::Patience;
-use crate::names::Listing;
+use crate::registry::Listing;
 use crate::{Client, Error, Log, Notice, Result};
 
 pub(super) struct Feeds {
     pub(super) client: Client,
     pub(super) pattern: Pattern,
-    pub(super) owner: PublicKey,
+    pub(super) owner: Ref,
     pub(super) times: Option<TimeSpan>,
     pub(super) feeds: HashMap<LogId, Feed>,
+    /// The logs that cannot be read for now, and why. Each keeps its place.
+    pub(super) skipped: HashMap<LogId, Error>,
 }
 
 impl Feeds {
@@ -30,7 +33,7 @@ impl Feeds {
             self.add(log);
             self.catch_up_one(log.id(), events).await?;
         }
-        Ok(())
+        self.skipped.values().next().cloned().map_or(Ok(()), Err)
     }
 
     pub(super) async fn follow(&mut self, listing: Listing, until: Option<Timestamp>, events: &Events) -> Result<()> {
@@ -78,11 +81,9 @@ impl Feeds {
             let news = self.client.0.link.wait(&channel, Duration::MAX, rest.message()).await?;
             let news = news.ok_or_else(|| channel.lost("it ended the stream"))?;
             due.extend(news.changed.iter().filter_map(|id| vinelog_proto::log_id(id).ok()));
-            for descriptor in &news.descriptors {
-                if let Some(log) = self.client.listed(descriptor, &self.pattern, self.owner).await? {
-                    self.add(&log);
-                    due.push(log.id());
-                }
+            for log in self.client.listed(&news.answer, &self.pattern, self.owner).await? {
+                self.add(&log);
+                due.push(log.id());
             }
         }
     }
@@ -102,7 +103,13 @@ impl Feeds {
                 self.feeds.remove(&id);
                 Ok(())
             }
-            outcome => outcome,
+            Err(cause @ (Error::KeyPending { .. } | Error::NotAllowed(_))) => {
+                if self.skipped.insert(id, cause.clone()).is_none_or(|before| before.kind() != cause.kind()) {
+                    self.client.notify(Notice::Skipped(cause));
+                }
+                Ok(())
+            }
+            outcome => outcome.inspect(|()| drop(self.skipped.remove(&id))),
         }
     }
 }

@@ -1,19 +1,24 @@
 //! Fetching a range of a log, across lost connections, with no gap and no repeat.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::Streaming;
+use vinelog_core::seal::Keyring;
 use vinelog_core::{Leaves, SignedCheckpoint};
 use vinelog_proto::{split_hashes, v1};
 
 use super::chunk::Chunk;
 use crate::head::Head;
 use crate::link::{Backoff, Channel};
+use crate::registry::Keys;
 use crate::{Error, Log, Notice, Result};
 
 /// How long a server has to send a chunk that it owes.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often a follower asks for a key that it has yet to be given.
+const KEY_POLL: Duration = Duration::from_millis(500);
 
 /// Cancelling [`Scan::next`] may lose what it was fetching; go on with a new scan from the last step.
 pub(super) struct Scan {
@@ -73,7 +78,7 @@ impl Scan {
     async fn step(&mut self, patience: &mut Patience) -> Result<Option<Step>> {
         loop {
             if let Some(chunk) = self.held.take().filter(|_| self.next < self.to) {
-                return self.take(chunk).map(|chunk| Some(Step::Chunk(chunk)));
+                return self.take(chunk).await.map(|chunk| Some(Step::Chunk(chunk)));
             }
             let current = self.head.filter(|_| self.source.as_ref().is_some_and(|source| source.has_head));
             if self.next >= self.to {
@@ -118,14 +123,13 @@ impl Scan {
                     let request = request.clone();
                     async move { Ok(channel.logs().read(request).await?.map(|replies| (channel, replies))) }
                 };
-                let (channel, replies) =
-                    self.log.link().call(read).await.map_err(|failure| self.log.failed(failure))?;
+                let (channel, replies) = self.log.checked(self.log.link().call(read).await).await?;
                 none.insert(Source { channel, replies, known, has_head: false })
             }
         };
         let limit = if is_owed { CHUNK_TIMEOUT } else { Duration::MAX };
         let reply = self.log.link().wait(&source.channel, limit, source.replies.message()).await;
-        match reply.map_err(|failure| self.log.failed(failure))? {
+        match self.log.checked(reply).await? {
             Some(reply) => Ok(reply),
             // A connection that closes can look like a stream that ends. One that ends again, unmoved, is the server's doing.
             None if self.has_moved || !is_owed || !source.has_head => Err(source.channel.lost("it ended the stream")),
@@ -149,7 +153,7 @@ impl Scan {
         Ok(())
     }
 
-    fn take(&mut self, chunk: v1::Chunk) -> Result<Chunk> {
+    async fn take(&mut self, chunk: v1::Chunk) -> Result<Chunk> {
         let checkpoint = self.head.expect("a head comes before the first chunk").checkpoint;
         let malformed = |invalid| self.log.altered_at(self.next, invalid);
         let proof = split_hashes(&chunk.proof).map_err(malformed)?.to_vec();
@@ -157,16 +161,34 @@ impl Scan {
         if !(1..=self.to - self.next).contains(&leaves.count()) {
             return Err(self.log.altered_at(self.next, "the server sent other records than were asked for"));
         }
-        let chunk = Chunk { log: self.log.clone(), checkpoint, first: self.next, leaves, proof };
+        let keys = self.keys_for(&leaves).await?;
+        let chunk = Chunk { log: self.log.clone(), checkpoint, first: self.next, leaves, proof, keys };
         (self.next, self.has_moved) = (chunk.end(), true);
         Ok(chunk)
+    }
+
+    /// The keys up to the epoch of the last record, which is the newest. A follower waits until it is given them.
+    async fn keys_for(&self, leaves: &Leaves) -> Result<Option<Arc<Keys>>> {
+        let (is_enough, mut has_told) =
+            (|ring: &Keyring| leaves.iter().last().is_none_or(|last| !ring.is_behind(last)), false);
+        loop {
+            match self.log.keys(is_enough).await {
+                Err(pending @ Error::KeyPending { .. }) if self.follow => {
+                    if !std::mem::replace(&mut has_told, true) {
+                        self.log.client().notify(Notice::Skipped(pending));
+                    }
+                    tokio::time::sleep(KEY_POLL).await;
+                }
+                keys => return keys,
+            }
+        }
     }
 }
 
 impl Patience {
     /// Pauses if `error` may pass, and otherwise returns it.
     pub(super) async fn wait_out(&mut self, client: &crate::Client, error: Error) -> Result<()> {
-        if !matches!(error, Error::Unreachable(_)) {
+        if !matches!(error, Error::Unreachable(_) | Error::TryLater(_) | Error::KeyPending { .. }) {
             return Err(error);
         }
         let backoff = self.0.get_or_insert_with(|| {

@@ -13,11 +13,12 @@ use vinelog_proto::v1::Reason;
 
 use super::inbox::{Inbox, Outcome};
 use super::lease::Lease;
-use super::reconcile::{Keys, Standing};
+use super::reconcile::Standing;
+use super::signing::Signing;
 use super::stream::AppendStream;
 use crate::journal::{Journal, Outgoing, Parcel, Position, Span, State};
 use crate::link::{Backoff, Failure};
-use crate::{Bookmarks, Error, Log, Notice, Result};
+use crate::{Bookmarks, Error, ErrorKind, Log, Notice, Result};
 
 /// How long the journal is kept after the last acknowledgement, in case more records follow.
 const LINGER: Duration = Duration::from_millis(5);
@@ -31,7 +32,7 @@ const NOTICE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver {
     log: Log,
-    keys: Arc<Keys>,
+    keys: Signing,
     inbox: Arc<Inbox>,
     lease: Lease,
     /// Who waits for which journaled records, oldest first.
@@ -55,7 +56,7 @@ enum End {
     Closed,
     /// Another process has had the journal.
     Stale,
-    Conflict,
+    Refused(Failure),
     Failed(Error),
 }
 
@@ -68,7 +69,7 @@ impl From<Error> for End {
 impl Driver {
     /// Compares the journal with the server, if there is one, and starts the task.
     pub(super) async fn start(log: &Log, inbox: Arc<Inbox>) -> Result<(tokio::task::JoinHandle<()>, Arc<Bookmarks>)> {
-        let (lease, keys) = (Lease::new(log).await?, Keys::of(log)?);
+        let (lease, keys) = (Lease::new(log).await?, Signing::of(log)?);
         let (log, pending) = (log.clone(), VecDeque::new());
         let mut driver = Self {
             log,
@@ -82,7 +83,7 @@ impl Driver {
             has_told_offline: false,
         };
         let stream = match driver.connect().await {
-            Err(error) if !matches!(error, Error::Unreachable(_)) => return Err(error),
+            Err(error) if !(is_passing(&error) && error.kind() == ErrorKind::TryLater) => return Err(error),
             stream => stream,
         };
         driver.lease.hold().await?;
@@ -106,14 +107,15 @@ impl Driver {
             let cause = match end {
                 End::Closed => break,
                 End::Stale => None,
-                End::Conflict if conflicts < MAX_CONFLICTS => {
+                End::Refused(failure) if is_conflict(&failure) && conflicts < MAX_CONFLICTS => {
                     tokio::time::sleep(CONFLICT_PAUSE * conflicts).await;
                     conflicts += 1;
                     None
                 }
-                End::Conflict => {
+                End::Refused(failure) if is_conflict(&failure) => {
                     Some(Error::Failed("the server refuses batches that continue its own head".to_owned()))
                 }
+                End::Refused(failure) => Some(self.log.failed(failure).await),
                 End::Failed(error) => Some(error),
             };
             let goes_on = match cause {
@@ -135,6 +137,7 @@ impl Driver {
         // Dialling may take long, and needs no journal.
         self.log.link().channel().await?;
         self.lease.hold().await?;
+        self.keys.refresh().await?;
         let standing = Standing::ask(&self.log, self.lease.journal().state()).await?;
         self.acknowledge(standing.own_size)?;
         let keys = self.keys.clone();
@@ -150,7 +153,7 @@ impl Driver {
         // Another process may have sent all that waited.
         self.answer_flushes();
         self.report();
-        let stream = AppendStream::open(&self.log).await.map_err(|failure| self.log.failed(failure))?;
+        let stream = self.log.checked(AppendStream::open(&self.log).await).await?;
         stream.send(unacknowledged.unwrap_or_default());
         Ok(stream)
     }
@@ -192,13 +195,15 @@ impl Driver {
                 (turn_began, is_yielding) = (Instant::now(), self.lease.is_wanted());
             }
             if !is_yielding && !self.inbox.is_empty() {
+                self.keys.refresh().await?;
                 stream.send(self.commit(true).await?);
             } else if self.lease.journal().can_sign() && !(is_yielding && self.pending.is_empty()) {
+                self.keys.refresh().await?;
                 stream.send(self.write(Vec::new(), true).await?);
             } else if let Some((size, bytes)) = self.oldest_in_flight(0) {
                 tokio::select! {
                     biased;
-                    ack = stream.ack(size, bytes) => ack.map_err(|failure| self.refused(failure))?,
+                    ack = stream.ack(size, bytes) => ack.map_err(End::Refused)?,
                     () = self.inbox.filled.notified(), if !is_yielding => continue,
                 }
                 self.take_acks(&mut stream, 1)?;
@@ -229,7 +234,7 @@ impl Driver {
             self.acknowledge(size)?;
             self.note_progress();
         }
-        outcome.map_err(|failure| self.refused(failure))
+        outcome.map_err(End::Refused)
     }
 
     /// Whether more records come at once.
@@ -255,7 +260,7 @@ impl Driver {
         while !has_backlog && self.inbox.is_empty() && !self.inbox.is_finished() {
             tokio::select! {
                 () = self.inbox.filled.notified() => {}
-                failure = stream.ended() => return Err(self.refused(failure)),
+                failure = stream.ended() => return Err(End::Refused(failure)),
             }
         }
         if self.lease.hold().await? { Err(End::Stale) } else { Ok(true) }
@@ -355,7 +360,7 @@ impl Driver {
 
     async fn write(&mut self, parcels: Vec<Parcel>, signs: bool) -> Result<Vec<Outgoing>> {
         let keys = signs.then(|| self.keys.clone());
-        let commit = move |journal: &mut Journal| journal.commit(parcels, keys.as_deref().map(Keys::signer).as_ref());
+        let commit = move |journal: &mut Journal| journal.commit(parcels, keys.as_ref().map(Signing::signer).as_ref());
         let outgoing = self.lease.work(commit).await?;
         self.report();
         Ok(outgoing)
@@ -436,16 +441,14 @@ impl Driver {
     fn oldest_in_flight(&mut self, skipped: usize) -> Option<(u64, u64)> {
         self.state().signed.get(skipped).map(|batch| (batch.checkpoint.checkpoint.size, batch.span.bytes()))
     }
+}
 
-    fn refused(&self, failure: Failure) -> End {
-        match failure {
-            Failure::Refused(refusal, _) if refusal.reason() == Reason::Conflict => End::Conflict,
-            failure => End::Failed(self.log.failed(failure)),
-        }
-    }
+fn is_conflict(failure: &Failure) -> bool {
+    matches!(failure, Failure::Refused(refusal, _) if refusal.reason() == Reason::Conflict)
 }
 
 /// Whether waiting may help. Whatever answers in the server's place must not be able to stop a running writer.
 fn is_passing(error: &Error) -> bool {
-    matches!(error, Error::Unreachable(_) | Error::ServerFull | Error::WrongServer { .. } | Error::Failed(_))
+    error.kind() == ErrorKind::TryLater && !matches!(error, Error::JournalFull { .. })
+        || matches!(error, Error::WrongServer { .. } | Error::Failed(_))
 }

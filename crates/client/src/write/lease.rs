@@ -31,8 +31,11 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) async fn new(log: &Log) -> Result<Self> {
-        if !log.is_own() {
-            return Err(Error::NotAllowed(format!("only the home that made {} may write to it", log.name())));
+        if !log.is_written_here() {
+            return Err(Error::NotAllowed(format!(
+                "only one device may write to {}, and it is not this one",
+                log.name()
+            )));
         }
         let (log, folder) = (log.clone(), log.home().journal_folder(&log.id()));
         blocking(move || {

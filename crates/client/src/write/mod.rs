@@ -4,6 +4,7 @@ mod driver;
 mod inbox;
 mod lease;
 mod reconcile;
+mod signing;
 mod stream;
 
 use std::fs::File;

@@ -1,21 +1,13 @@
 //! Comparing a journal with the server's head, which a writer does before it signs anything on a connection.
 
-use std::sync::Arc;
-
 use borsh::BorshDeserialize;
+use vinelog_core::SignedCheckpoint;
 use vinelog_core::tree::{Times, Tree};
-use vinelog_core::{SignedCheckpoint, SigningKey};
 
 use super::lease::Lease;
 use crate::head::{Head, Lineage};
-use crate::journal::{Signer, State};
+use crate::journal::State;
 use crate::{Error, Log, Notice, Result};
-
-/// What a writer signs and encrypts with.
-pub(super) struct Keys {
-    log: Log,
-    key: SigningKey,
-}
 
 /// Where the server stands.
 pub(super) struct Standing {
@@ -24,17 +16,6 @@ pub(super) struct Standing {
     pub(super) own_size: u64,
     /// The tree behind the head, as the server gives it.
     tree: bytes::Bytes,
-}
-
-impl Keys {
-    pub(super) fn of(log: &Log) -> Result<Arc<Self>> {
-        log.keys()?;
-        Ok(Arc::new(Self { key: log.client().0.identity.writer_key(&log.metadata().nonce), log: log.clone() }))
-    }
-
-    pub(super) fn signer(&self) -> Signer<'_> {
-        Signer { log: self.log.id(), key: &self.key, secrets: self.log.keys().expect("the keys were found before") }
-    }
 }
 
 impl Standing {
@@ -75,7 +56,7 @@ impl Standing {
 
 /// Accepts whatever the server has of `log`.
 pub(crate) async fn trust(log: &Log) -> Result<()> {
-    let mut lease = if log.is_own() { Some(Lease::new(log).await?) } else { None };
+    let mut lease = if log.is_written_here() { Some(Lease::new(log).await?) } else { None };
     if let Some(lease) = &mut lease {
         lease.hold().await?;
     }
@@ -83,6 +64,7 @@ pub(crate) async fn trust(log: &Log) -> Result<()> {
     let (checkpoint, trusting) = (head.checkpoint.signed(), log.clone());
     let has_cursors = crate::blocking(move || {
         trusting.home().seen(&trusting.id()).set(checkpoint)?;
+        trusting.home().epoch(&trusting.id()).set(None)?;
         trusting.home().rewind_cursors(&trusting.id(), head.size())
     })
     .await?;
@@ -90,8 +72,11 @@ pub(crate) async fn trust(log: &Log) -> Result<()> {
         log.client().notify(Notice::CursorsInDoubt { log: log.name().to_string() });
     }
     let Some(lease) = &mut lease else { return Ok(()) };
-    let Some(acknowledged) = lease.journal().state().acknowledged else { return Ok(()) };
-    let is_behind = head.size() < acknowledged.checkpoint.size;
+    let state = lease.journal().state();
+    let acknowledged = state.acknowledged.unwrap_or_else(|| log.verified().descriptor().empty_checkpoint());
+    // Batches that the server lacks may be under a key that it has lost too, so they are signed anew.
+    let is_behind =
+        head.size() < acknowledged.checkpoint.size || (checkpoint == acknowledged && !state.signed.is_empty());
     if is_behind || log.lineage(&acknowledged, &checkpoint).await? == Lineage::Diverges {
         // A server that is behind cannot have the records that wait.
         Standing { head, own_size: 0, tree }.adopt(log, lease, !is_behind).await?;

@@ -1,27 +1,25 @@
 //! Encryption, receipts, descriptors and backups, with the wrong keys and with damaged bytes.
 
-use std::collections::BTreeMap;
-
+use vinelog_core::epoch::{Purpose, Secret};
 use vinelog_core::passphrase::{self, UnlockError};
+use vinelog_core::password::Verifier;
 use vinelog_core::receipt::{self, ReceiptError};
 use vinelog_core::tree::{self, Summary, Tree};
-use vinelog_core::{
-    Descriptor, Identity, Invalid, LogId, Metadata, Name, PublicKey, Retention, Signature, VerifiedLog,
-};
-use vinelog_core::{encode, epoch};
+use vinelog_core::{Descriptor, Identity, Invalid, LogId, Metadata, Name, PublicKey, Signature, VerifiedLog, encode};
 
 use crate::leaves;
 
-fn new_log(owner: &Identity, public: bool) -> VerifiedLog {
-    let name = Name::parse("room/temp", "main").unwrap();
-    Descriptor::create(owner, &name, "main", public, Retention::All, BTreeMap::new()).verify().unwrap()
+fn new_log(owner: &Identity) -> VerifiedLog {
+    let (name, writer) = (Name::parse("room/temp", "main").unwrap(), owner.writer_key(&[1; 16]));
+    let metadata = Metadata::new(owner.signing_key().public(), writer.public(), "main", [1; 16]);
+    Descriptor::create(&name, &metadata, &writer).verify().unwrap()
 }
 
 /// The receipt of the second of two records, made with the key of the record at `key_index`.
 fn receipt_with_key_of(key_index: u64) -> (LogId, String) {
     let owner = Identity::generate();
-    let log = new_log(&owner, false);
-    let keys = epoch::unwrap_keys(&log, &owner);
+    let log = new_log(&owner);
+    let keys = Secret::generate().keyring(&[]).unwrap();
     let sealed = keys.newest().unwrap().seal(&[7; 12], 0, &leaves([(1, "first"), (2, "second")]));
     let mut tree = Tree::default();
     tree.extend(&Summary::of(0, &sealed));
@@ -64,12 +62,44 @@ fn no_changed_byte_of_a_receipt_goes_unnoticed() {
 }
 
 #[test]
-fn only_the_owner_unwraps_and_a_new_salt_gives_a_new_key() {
-    let owner = Identity::generate();
-    let log = new_log(&owner, false);
-    assert!(epoch::unwrap_keys(&log, &Identity::generate()).newest().is_none());
+fn a_wrapped_key_opens_for_one_device_and_purpose() {
+    let (reader, secret, log) = (Identity::generate(), Secret::generate(), LogId([1; 32]));
+    let wrapped = secret.wrap(&reader.reader_key(), Purpose::Epoch(log, 1));
+    assert_eq!(wrapped.open(&reader, Purpose::Epoch(log, 1)).unwrap().commitment(), secret.commitment());
+    assert!(wrapped.open(&Identity::generate(), Purpose::Epoch(log, 1)).is_none());
+    for other in [Purpose::Epoch(log, 0), Purpose::Epoch(LogId([2; 32]), 1), Purpose::Writer(log)] {
+        assert!(wrapped.open(&reader, other).is_none());
+    }
+    let degenerate = borsh::from_slice(&[0; 32]).unwrap();
+    assert_eq!(encode(&secret.wrap(&degenerate, Purpose::Writer(log))), [0; 80]);
+}
 
-    let keys = epoch::unwrap_keys(&log, &owner);
+#[test]
+fn an_epochs_key_opens_those_before_it_and_none_after() {
+    let secrets = [(); 3].map(|()| Secret::generate());
+    let links = [secrets[1].link(&secrets[0]), secrets[2].link(&secrets[1])];
+    let keyrings = [0, 1, 2].map(|epoch| secrets[epoch].keyring(&links[..epoch]).unwrap());
+    for (written, writer) in keyrings.iter().enumerate() {
+        let sealed = writer.newest().unwrap().seal(&[0; 12], 0, &leaves([(0, "text")]));
+        let leaf = sealed.iter().next().unwrap();
+        for (held, reader) in keyrings.iter().enumerate() {
+            let opens = reader.record_key(0, leaf).and_then(|key| key.open(leaf, &mut Vec::new())).is_ok();
+            assert_eq!((opens, reader.is_behind(leaf)), (held >= written, held < written));
+        }
+    }
+    assert!(secrets[1].keyring(&links).is_none());
+}
+
+#[test]
+fn a_password_is_checked_however_its_accents_are_composed() {
+    let verifier = Verifier::of("caf\u{e9}");
+    assert!(verifier.accepts("cafe\u{301}") && !verifier.accepts("cafe"));
+    assert_ne!(verifier.digest(), Verifier::of("caf\u{e9}").digest());
+}
+
+#[test]
+fn a_new_salt_gives_a_new_key() {
+    let keys = Secret::generate().keyring(&[]).unwrap();
     let key_of = |salt, index| {
         let sealed = keys.newest().unwrap().seal(&salt, index, &leaves([(0, "same")]));
         *keys.record_key(index, sealed.iter().next().unwrap()).unwrap().0
@@ -80,12 +110,12 @@ fn only_the_owner_unwraps_and_a_new_salt_gives_a_new_key() {
 }
 
 #[test]
-fn no_changed_byte_of_a_descriptor_goes_unnoticed() {
-    let bytes = encode(new_log(&Identity::generate(), false).descriptor());
-    for position in 0..bytes.len() {
-        let mut bytes = bytes.clone();
-        bytes[position] ^= 1;
-        assert!(borsh::from_slice::<Descriptor>(&bytes).ok().is_none_or(|log| log.verify().is_err()), "{position}");
+fn no_changed_byte_of_the_metadata_goes_unnoticed() {
+    let descriptor = new_log(&Identity::generate()).descriptor().clone();
+    for position in 0..descriptor.metadata.len() {
+        let mut changed = descriptor.clone();
+        changed.metadata[position] ^= 1;
+        assert!(changed.verify().is_err(), "{position}");
     }
 }
 

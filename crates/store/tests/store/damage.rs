@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vinelog_core::Retention;
-use vinelog_disk::Disk;
+use vinelog_disk::{Disk, FRAME_HEADER_BYTES};
 use vinelog_store::{Finding, Store, StoreError};
 use vinelog_testkit::{SimDisk, for_seeds};
 
@@ -88,7 +88,7 @@ fn a_log_that_lost_a_whole_batch_and_the_index_serves_what_came_before_and_takes
     assert!(store.view(&store.log(&log.log.id()).unwrap()).unwrap().is_severed());
     assert!(matches!(log.append(&store, vec![(0, Vec::new())], 0), Err(StoreError::Severed(1))));
 
-    store.delete(doomed.deletion()).unwrap();
+    store.delete(&doomed.log.id()).unwrap();
     (0..3).for_each(|round| store.maintain(round * 10_000).unwrap());
     find(&disk, &segment, b"third");
 }
@@ -106,7 +106,10 @@ fn damage_to_the_index_or_to_one_catalog_costs_nothing() {
         let used: Vec<usize> =
             disk.content(&index).iter().enumerate().filter(|(_, byte)| **byte != 0).map(|(at, _)| at).collect();
         disk.flip_bit(&index, used[rng.usize(..used.len())]);
-        disk.flip_bit(&catalog, rng.usize(..400));
+        disk.flip_bit(
+            &catalog,
+            rng.usize(..disk.content(&catalog).iter().rposition(|byte| *byte != 0).unwrap() - FRAME_HEADER_BYTES),
+        );
 
         let (store, findings) = Store::open(Arc::new(disk.clone()), SIZES).unwrap();
         assert!(matches!(findings[..], [Finding::Bytes { .. }]));

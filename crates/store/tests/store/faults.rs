@@ -33,7 +33,7 @@ impl World {
                 let _ = log.append(&store, random_records(&mut rng, count), 0);
             }
             if round == 3 {
-                self.deleted = (true, store.delete(self.logs[2].deletion()).is_ok());
+                self.deleted = (true, store.delete(&self.logs[2].log.id()).is_ok());
             }
             if round % 2 == 1 {
                 let _ = store.maintain(round as u64 * 10_000);
@@ -115,7 +115,7 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     log.check(&store);
 
     disk.set_capacity(disk.used_bytes("") + sizes.reserve_bytes);
-    store.delete(doomed.deletion()).unwrap();
+    store.delete(&doomed.log.id()).unwrap();
     store.maintain(0).unwrap();
     log.append(&store, random_records(&mut rng, 200), 0).unwrap();
     assert_eq!(log.acknowledged, log.records.len() as u64);

@@ -1,12 +1,11 @@
 //! A writer that keeps all it wrote, and a check of a store against it.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
 use vinelog_core::leaves::LeavesBuilder;
 use vinelog_core::tree::{self, Summary, Tree};
 use vinelog_core::{
-    Checkpoint, Deletion, Descriptor, Identity, Leaves, Name, Retention, SignedCheckpoint, SigningKey, VerifiedLog,
+    Checkpoint, Descriptor, Identity, Leaves, Metadata, Name, Retention, SignedCheckpoint, SigningKey, VerifiedLog,
 };
 use vinelog_store::{CheckedBatch, Sizes, Store, StoreError};
 use vinelog_testkit::SimDisk;
@@ -39,8 +38,9 @@ pub struct Model {
 impl Model {
     pub fn new(keep: Retention) -> Self {
         let (owner, name) = (Identity::generate(), Name::parse("test", "main").unwrap());
-        let log = Descriptor::create(&owner, &name, "main", true, keep, BTreeMap::new()).verify().unwrap();
-        let key = owner.writer_key(&log.metadata().nonce);
+        let key = owner.writer_key(&[0; 16]);
+        let metadata = Metadata { keep, ..Metadata::new(owner.signing_key().public(), key.public(), "main", [0; 16]) };
+        let log = Descriptor::create(&name, &metadata, &key).verify().unwrap();
         Self { log, owner, key, tree: Tree::default(), records: Vec::new(), batches: Vec::new(), acknowledged: 0 }
     }
 
@@ -56,10 +56,6 @@ impl Model {
             (self.log.clone(), self.owner.clone(), self.owner.writer_key(&self.log.metadata().nonce));
         let (tree, records, batches) = (self.tree.clone(), self.records.clone(), self.batches.clone());
         Self { log, owner, key, tree, records, batches, acknowledged: self.acknowledged }
-    }
-
-    pub fn deletion(&self) -> Deletion {
-        Deletion::sign(self.log.id(), &self.owner.signing_key())
     }
 
     pub fn sign(&mut self, records: Vec<Record>) -> (Leaves, SignedCheckpoint) {

@@ -56,7 +56,7 @@ fn space_is_freed_from_segments_shared_with_a_log_that_keeps_everything() {
         deleted.append(&store, records(50), 0).unwrap();
     }
     assert!(disk.used_bytes("segment") > 500_000);
-    store.delete(deleted.deletion()).unwrap();
+    store.delete(&deleted.log.id()).unwrap();
     store.maintain(0).unwrap();
     store.maintain(10_000).unwrap();
     assert!(disk.used_bytes("segment") < 30_000, "{}", disk.used_bytes("segment"));
@@ -65,6 +65,6 @@ fn space_is_freed_from_segments_shared_with_a_log_that_keeps_everything() {
 
     drop(store);
     let store = open(&disk);
-    assert_eq!(store.deletion(&deleted.log.id()), Some(deleted.deletion()));
+    assert!(store.log(&deleted.log.id()).is_none());
     assert!(matches!(store.create(&deleted.log), Err(StoreError::IdUsed)));
 }

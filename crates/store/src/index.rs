@@ -1,7 +1,5 @@
 //! The index: where each batch lies, and the upper nodes of each tree. It can be rebuilt from the segments.
 
-mod backend;
-
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
@@ -10,13 +8,14 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use vinelog_core::encode;
 use vinelog_core::tree::{Completed, Hash, Subtree, TimeNode, Times, Tree};
 use vinelog_disk::Disk;
+use vinelog_tables::Tables;
 
 use crate::StoreError;
 use crate::format::{Extent, LogKey, Place, SegmentId};
 use crate::log::Tip;
-use backend::Reopening;
 
 const FILE: &str = "index.v1";
+const CACHE_BYTES: usize = 8 << 20;
 const MAX_SWEPT_AT_ONCE: usize = 20_000;
 
 type Value = &'static [u8];
@@ -31,7 +30,7 @@ const EXTENTS: TableDefinition<(u64, u64), Value> = TableDefinition::new("extent
 const HASHES: NodeTable = TableDefinition::new("hashes");
 const TIMES: NodeTable = TableDefinition::new("times");
 
-pub(crate) struct Index(Reopening);
+pub(crate) struct Index(Tables);
 
 /// The index has everything before this point in the segments.
 #[derive(Debug, Clone, Copy, Default, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -69,11 +68,11 @@ impl Index {
     pub(crate) fn open(disk: &dyn Disk) -> Result<Self, StoreError> {
         let opened = match disk.open(FILE) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Self::create(disk),
-            file => Reopening::open(file?),
+            file => Tables::open(file?, CACHE_BYTES),
         };
         match opened.map(Self).and_then(|index| index.0.read(position).map(|_| index)) {
             Ok(index) => Ok(index),
-            Err(error) if backend::is_disk_failure(&error) => Err(error.into()),
+            Err(error) if vinelog_tables::is_disk_failure(&error) => Err(error.into()),
             Err(error) => {
                 tracing::warn!("rebuilding the index, which is unusable: {error}");
                 Self::create(disk)
@@ -84,7 +83,7 @@ impl Index {
     /// Starts an empty index in place of any other.
     pub(crate) fn create(disk: &dyn Disk) -> Result<Self, StoreError> {
         disk.remove(FILE).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-        let index = Self(Reopening::open(disk.create(FILE)?)?);
+        let index = Self(Tables::open(disk.create(FILE)?, CACHE_BYTES)?);
         disk.sync_names()?;
         index.flush(Position::default(), &[], &BTreeMap::new())?;
         Ok(index)

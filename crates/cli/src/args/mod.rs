@@ -1,5 +1,7 @@
 //! The command line. The comments here are the text of `--help`.
 
+pub(crate) mod registry;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -12,7 +14,8 @@ use vinelog_import::{DateOrder, Decimal, parse_zone};
 use crate::values;
 
 const AFTER_HELP: &str = "\
-LOG is a name or a 64-digit id. PATTERN is a name with `*` in it.
+A name is `name@registry`; a bare name is in your own registry. A 64-digit id will do for any name.
+PATTERN is a name with `*` in it.
 
 Environment:
   VINELOG_HOME           The folder of your key, journal and cursors
@@ -65,13 +68,36 @@ pub(crate) enum Command {
     Verify { log: String },
     /// Show whether the server answers, and what waits in the journal
     Status,
-    /// Send what waits in the journal
+    /// Send what waits in the journal, and give the readers of your logs their keys
     Sync(Sync),
     /// Back up or restore the key that opens all your logs
     #[command(subcommand)]
     Key(Key),
-    /// Accept a log as the server has it, after the server was restored from a backup
-    Trust { log: String },
+    /// Let a user or group read a private log, or all of yours that match a pattern, now or later
+    Share(registry::Share),
+    /// Take that back, and move to a new key
+    Unshare(registry::Share),
+    /// Make this home a user's device, by an invite
+    Join(registry::Join),
+    /// Add, show and change users
+    #[command(subcommand)]
+    User(registry::User),
+    /// Print the user whose device this home is
+    Whoami,
+    /// Add and revoke your devices
+    #[command(subcommand)]
+    Device(registry::Device),
+    /// Make, change and ask groups
+    #[command(subcommand)]
+    Group(registry::Group),
+    /// Make registries, and list their history
+    #[command(subcommand)]
+    Registry(registry::Registry),
+    /// Accept a log, user or group as the server has it, after the server was restored from a backup
+    Trust {
+        #[arg(value_name = "NAME|PATTERN")]
+        log: String,
+    },
     /// Print a receipt for one record, which anyone can check offline
     Prove {
         log: String,
@@ -124,6 +150,12 @@ pub(crate) struct Create {
     /// Trim records that arrived longer ago (30d), or that lie beyond a size (200MB) [default: keep all]
     #[arg(long, value_name = "DURATION|SIZE", value_parser = values::retention)]
     pub(crate) keep: Option<Retention>,
+    /// Have this user's device write the log, in place of this home
+    #[arg(long, value_name = "NAME")]
+    pub(crate) writer: Option<String>,
+    /// Which of that user's devices, by its label or the start of its key
+    #[arg(long, requires = "writer")]
+    pub(crate) device: Option<String>,
 }
 
 #[derive(Args)]

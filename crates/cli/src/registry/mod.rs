@@ -1,0 +1,73 @@
+//! The commands of the registry.
+
+mod groups;
+mod users;
+
+use serde_json::{Value, json};
+use vinelog_client::{Client, Entry};
+
+pub(crate) use groups::group;
+pub(crate) use users::{device, join, user};
+
+use crate::args::registry::{Registry, Share};
+use crate::console::{self, Console};
+use crate::failure::Outcome;
+
+pub(crate) async fn registry(client: &Client, command: Registry, console: Console) -> Outcome {
+    match command {
+        Registry::Create { name, open } => {
+            client.create_registry(&name).await?;
+            if open { print_invite(client, &client.open_registry(&name).await?, console).await } else { Ok(()) }
+        }
+        Registry::List => client.registries().await?.iter().try_for_each(|group| {
+            let name = group.name.split('@').next().unwrap_or_default();
+            console.result(name, json!({ "name": name, "id": group.id }))
+        }),
+        Registry::Open { name } => print_invite(client, &client.open_registry(&name).await?, console).await,
+        Registry::Close { name } => Ok(client.close_registry(&name).await?),
+        Registry::Delete { name } => Ok(client.delete_registry(&name).await?),
+        Registry::History { name } => {
+            let mut history = client.history(name.as_deref()).await?;
+            while let Some(events) = history.next_page().await? {
+                for event in events {
+                    let (n, time, author, change) = (event.n, event.time.to_string(), event.author, event.description);
+                    let json = json!({ "n": n, "time": time, "author": author, "device": event.device, "change": change, "id": event.id });
+                    console.result(format!("{n}\t{:.0}\t{author}\t{change}", event.time), json)?;
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+pub(crate) async fn share(client: &Client, Share { source, name }: Share) -> Outcome {
+    Ok(client.share(&source, &name).await?)
+}
+
+pub(crate) async fn unshare(client: &Client, Share { source, name }: Share) -> Outcome {
+    client.unshare(&source, &name).await?.iter().for_each(|access| console::tell("warning", access));
+    Ok(())
+}
+
+async fn print_invite(client: &Client, invite: &str, console: Console) -> Outcome {
+    console.result(invite, json!({ "invite": invite }))?;
+    let is_local = |address: String| {
+        address.starts_with("localhost:")
+            || address.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback())
+    };
+    if console::has_terminal() && client.ping().await.is_ok_and(is_local) {
+        console::tell(
+            "note",
+            "on another machine, run `vinelog join --server HOST:PORT INVITE`, with this server's address",
+        );
+    }
+    Ok(())
+}
+
+fn print_entries(entries: &[Entry], console: Console) -> Outcome {
+    entries.iter().try_for_each(|entry| console.result(&entry.name, entry_json(entry)))
+}
+
+fn entry_json(entry: &Entry) -> Value {
+    json!({ "name": entry.name, "id": entry.id, "kind": entry.kind })
+}

@@ -1,0 +1,96 @@
+//! `user`, `device` and `join`.
+
+use serde_json::{Value, json};
+use vinelog_client::{Client, Joining, Profile};
+
+use super::{print_entries, print_invite};
+use crate::args::registry::{Device, Join, User};
+use crate::console::{self, Console};
+use crate::failure::Outcome;
+
+const MAX_INVITE_BYTES: usize = 4096;
+
+pub(crate) async fn user(client: &Client, command: User, console: Console) -> Outcome {
+    match command {
+        User::Add { name, expiry } => {
+            print_invite(client, &client.add_user(&name, expiry.expires).await?, console).await
+        }
+        User::Invite { name, expiry } => {
+            print_invite(client, &client.invite_user(&name, expiry.expires).await?, console).await
+        }
+        User::Passwd { name } => Ok(client.set_password(name.as_deref(), &console::secret("password", true)?).await?),
+        User::Auth { name } => Ok(client.authenticate(&name, &console::secret("password", false)?).await?),
+        User::Show { name } => show(&client.user(&name).await?, console),
+        User::Remove { name } => Ok(client.remove_user(&name).await?),
+        User::List { registry } => print_entries(&client.users(registry.as_deref()).await?, console),
+        User::Whoami => {
+            let user = client.whoami().await?;
+            console.result(&user.name, user_json(&user))
+        }
+        User::Set { name, contact, inboxes, forward } => {
+            let split = |list: String| {
+                list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+            };
+            Ok(client
+                .set_profile(&name, Profile { contact, inboxes: inboxes.map(split), forward: forward.map(split) })
+                .await?)
+        }
+    }
+}
+
+pub(crate) async fn device(client: &Client, command: Device, console: Console) -> Outcome {
+    match command {
+        Device::Add { expiry } => print_invite(client, &client.invite_device(expiry.expires).await?, console).await,
+        Device::List { name } => {
+            let user = if let Some(name) = name { client.user(&name).await? } else { client.whoami().await? };
+            let own = client.home().public_key()?;
+            user.devices.iter().try_for_each(|device| {
+                let text =
+                    format!("{}\t{}{}", device.key, device.label, if device.key == own { "\t(this home)" } else { "" });
+                console
+                    .result(text, json!({ "key": device.key, "label": device.label, "this_home": device.key == own }))
+            })
+        }
+        Device::Revoke { device, user } => Ok(client.revoke_device(user.as_deref(), &device).await?),
+    }
+}
+
+pub(crate) async fn join(client: &Client, Join { mut invite, name, label }: Join, console: Console) -> Outcome {
+    if invite == "-" {
+        invite =
+            String::from_utf8_lossy(&console::read_file("-".as_ref(), "an invite", MAX_INVITE_BYTES)?).into_owned();
+    }
+    let label = label.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let name = client.join(&invite, name.into_iter().fold(Joining::default().label(label), Joining::name)).await?;
+    console.result(&name, json!({ "name": name }))
+}
+
+fn show(user: &vinelog_client::User, console: Console) -> Outcome {
+    let mut lines = vec![("name", user.name.clone()), ("id", user.id.to_string())];
+    lines.extend(user.devices.iter().map(|device| ("device", format!("{} {}", device.key, device.label))));
+    lines.extend(user.invite_expires.map(|expires| ("invite", format!("valid until {expires:.0}"))));
+    lines.push(("password", if user.has_password { "set" } else { "none" }.to_owned()));
+    lines.extend([
+        ("contact", user.contact.clone().unwrap_or_default()),
+        ("inboxes", user.inboxes.join(", ")),
+        ("forward", user.forward.join(", ")),
+    ]);
+    let lines = lines
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(label, value)| format!("{label:10}{}", value.trim_end()));
+    console.result(lines.collect::<Vec<_>>().join("\n"), user_json(user))
+}
+
+fn user_json(user: &vinelog_client::User) -> Value {
+    json!({
+        "name": user.name,
+        "id": user.id,
+        "devices": user.devices.iter().map(|device| json!({ "key": device.key, "label": device.label })).collect::<Value>(),
+        "contact": user.contact,
+        "inboxes": user.inboxes,
+        "forward": user.forward,
+        "password": user.has_password,
+        "invite_expires": user.invite_expires.map(|expires| expires.to_string()),
+    })
+}

@@ -1,0 +1,222 @@
+//! From names and ids to entries. A name must stand for what it did before, unless that was deleted.
+
+use vinelog_core::{LogId, MAIN_REGISTRY, Name, Pattern};
+use vinelog_registry::limits::MAX_SOUGHT;
+use vinelog_registry::{GV, Id, Kind, Question, Ref, Sought, Target, rows};
+
+use super::{Proven, forged, other_answer};
+use crate::home::Me;
+use crate::{Client, Error, Log, Notice, Result, blocking};
+
+/// A user, a group or a log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its full name.
+    pub name: String,
+    /// Its id, which is accepted wherever its name is, and never stands for anything else.
+    pub id: Id,
+    /// What it is.
+    pub kind: Kind,
+}
+
+/// What is looked for, and the name that its pin is under.
+pub(super) struct Search {
+    pub(super) sought: Sought,
+    pinned_name: Option<Name>,
+}
+
+impl Client {
+    /// Finds the user, group or log that has a name or id.
+    pub async fn lookup(&self, name_or_id: &str) -> Result<Entry> {
+        Ok(self.find(name_or_id, &[Kind::User, Kind::Group, Kind::Log]).await?.into())
+    }
+
+    /// Opens a log that this home has used before, without asking a server.
+    pub fn known_log(&self, name_or_id: &str) -> Result<Option<Log>> {
+        let pinned = self.search(name_or_id)?.sought.pinned;
+        let known = pinned.map(|at| self.home().known_log(&at.id.into())).transpose()?.flatten();
+        known.map(|entry| Log::new(self, entry)).transpose()
+    }
+
+    /// An entry that must exist, and be of one of these kinds.
+    pub(crate) async fn find(&self, name_or_id: &str, kinds: &[Kind]) -> Result<rows::Entry> {
+        Ok(self.find_all(&[name_or_id], kinds).await?.remove(0))
+    }
+
+    pub(super) async fn find_all(&self, names: &[impl AsRef<str>], kinds: &[Kind]) -> Result<Vec<rows::Entry>> {
+        let mut entries = Vec::new();
+        for names in names.chunks(MAX_SOUGHT) {
+            let searches = names.iter().map(|name| self.search(name.as_ref())).collect::<Result<Vec<_>>>()?;
+            for (name, found) in names.iter().zip(self.run_searches(&searches).await?) {
+                entries.push(of_kind(name.as_ref(), found, kinds)?);
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The entry that has a name or id, if any does.
+    pub(crate) async fn try_find(&self, name_or_id: &str) -> Result<Option<rows::Entry>> {
+        Ok(self.run_searches(&[self.search(name_or_id)?]).await?.remove(0))
+    }
+
+    /// Whether a signed change has deleted an entry.
+    pub(crate) async fn is_deleted(&self, at: Ref) -> Result<bool> {
+        let answer = self.ask(&Question::Find(vec![Sought { target: Target::At(at), pinned: Some(at) }])).await?;
+        Ok(answer.read(|view| view.peek(rows::gone(&at)))?.is_some())
+    }
+
+    /// The registry that has a name, or else this home's own.
+    pub(crate) async fn find_registry(&self, name: Option<&str>) -> Result<Id> {
+        let group = self.registry_group(name)?;
+        let found = self.try_find(group.as_str()).await?.filter(|entry| entry.at.kind == Kind::Group);
+        let missing = || {
+            Error::NotFound(format!("there is no registry {}\nhint: `vinelog registry list` shows them", group.local()))
+        };
+        found.map(|entry| entry.at.id).ok_or_else(missing)
+    }
+
+    /// `lab@gv`, given `lab` or `lab@gv`.
+    pub(super) fn registry_group(&self, name: Option<&str>) -> Result<Name> {
+        let group = Name::parse(name.unwrap_or(&self.own_registry()?), GV).map_err(Error::bad_input)?;
+        if group.is_in(GV) {
+            Ok(group)
+        } else {
+            Err(Error::BadInput(format!("{group} is not a registry's name, which has no @")))
+        }
+    }
+
+    pub(crate) fn parse_name(&self, text: &str) -> Result<Name> {
+        Name::parse(text, &self.own_registry()?).map_err(Error::bad_input)
+    }
+
+    pub(crate) fn parse_pattern(&self, text: &str) -> Result<Pattern> {
+        Pattern::parse(text, &self.own_registry()?).map_err(Error::bad_input)
+    }
+
+    /// This home's user, if it has one. The server is asked only if the home does not know.
+    pub(crate) async fn me(&self) -> Result<Option<Me>> {
+        match self.known_me()? {
+            None => self.ask_me().await,
+            known => Ok(known),
+        }
+    }
+
+    /// The user who has this home's key now.
+    pub(super) async fn ask_me(&self) -> Result<Option<Me>> {
+        let answer = match self.ask(&Question::Caller).await {
+            Err(Error::NotAllowed(_)) => return Ok(None),
+            answer => answer?,
+        };
+        let entry = answer.entries()?.pop().flatten().ok_or_else(other_answer)?;
+        let device = answer.read(|view| view.peek(rows::devices(&entry.at).and(&self.0.key)))?;
+        let first =
+            device.ok_or_else(|| forged("the server says that this home is a user whom it never joined as"))?.first;
+        let (me, home) = (Me { name: entry.name, at: entry.at, first }, self.home().clone());
+        *self.0.me.lock() = Some(me.clone());
+        blocking(move || home.record_me(&me).map(|()| Some(me))).await
+    }
+
+    pub(crate) async fn pin(&self, entry: &rows::Entry) -> Result<()> {
+        let (home, entry) = (self.home().clone(), entry.clone());
+        blocking(move || home.remember(&entry)).await
+    }
+
+    pub(super) fn search(&self, name_or_id: &str) -> Result<Search> {
+        if let Ok(id) = name_or_id.parse::<LogId>() {
+            let known = self.home().known_log(&id)?;
+            let pinned_name = known.as_ref().map(|entry| self.parse_name(&entry.name)).transpose()?;
+            return Ok(Search {
+                sought: Sought { target: Target::Id(id.into()), pinned: known.map(|entry| entry.at) },
+                pinned_name,
+            });
+        }
+        let name = self.parse_name(name_or_id)?;
+        let sought =
+            Sought { target: Target::Name(name.to_string()), pinned: self.home().pinned(&name)?.map(|pin| pin.at) };
+        Ok(Search { sought, pinned_name: Some(name) })
+    }
+
+    /// Checks that the server found what was sought, and moves the pins that have cause to move.
+    pub(super) async fn judge(&self, searches: &[Search], answer: &Proven) -> Result<Vec<Option<rows::Entry>>> {
+        let found = Some(answer.entries()?).filter(|found| found.len() == searches.len()).ok_or_else(other_answer)?;
+        for (Search { sought, pinned_name }, found) in searches.iter().zip(&found) {
+            let is_right = |entry: &rows::Entry| match &sought.target {
+                Target::Name(_) => self.parse_name(&entry.name).ok() == *pinned_name,
+                Target::Id(id) => entry.at.id == *id,
+                Target::At(at) => entry.at == *at,
+            };
+            if let Some(other) = found.as_ref().filter(|entry| !is_right(entry)) {
+                return Err(forged(format!("the server answered with {}", other.name)));
+            }
+            let is_same = sought.pinned.is_some() && sought.pinned == found.as_ref().map(|entry| entry.at);
+            if let Some((pinned, name)) = sought.pinned.zip(pinned_name.as_ref()).filter(|_| !is_same) {
+                if answer.read(|view| view.peek(rows::gone(&pinned)))?.is_none() {
+                    return Err(Error::Vanished { name: name.to_string(), is_replaced: found.is_some() });
+                }
+                if let Some(new) = found {
+                    self.notify(Notice::Renewed { name: new.name.clone(), kind: new.at.kind });
+                }
+                // A user or group keeps its pin until the name is taken again, so that this is told then.
+                if found.is_some() || pinned.kind == Kind::Log {
+                    self.home().unpin(name, &pinned)?;
+                }
+            }
+            if let Some(entry) =
+                found.as_ref().filter(|entry| entry.log.is_some() || (pinned_name.is_some() && !is_same))
+            {
+                self.pin(entry).await?;
+            }
+        }
+        Ok(found)
+    }
+
+    async fn run_searches(&self, searches: &[Search]) -> Result<Vec<Option<rows::Entry>>> {
+        match self.ask(&Question::Find(searches.iter().map(|search| search.sought.clone()).collect())).await {
+            // Only a signed deletion shows that.
+            Err(Error::NotFound(_)) => Err(other_answer()),
+            answer => self.judge(searches, &answer?).await,
+        }
+    }
+
+    pub(crate) fn known_me(&self) -> Result<Option<Me>> {
+        let mut me = self.0.me.lock();
+        if me.is_none() {
+            *me = self.home().network()?.and_then(|network| network.me);
+        }
+        Ok(me.clone())
+    }
+
+    fn own_registry(&self) -> Result<String> {
+        let me = self.known_me()?;
+        Ok(me
+            .as_ref()
+            .and_then(|me| me.name.split_once('@'))
+            .map_or(MAIN_REGISTRY, |(_, registry)| registry)
+            .to_owned())
+    }
+}
+
+impl From<rows::Entry> for Entry {
+    fn from(entry: rows::Entry) -> Self {
+        Self { name: entry.name, id: entry.at.id, kind: entry.at.kind }
+    }
+}
+
+pub(super) fn of_kind(name: &str, found: Option<rows::Entry>, kinds: &[Kind]) -> Result<rows::Entry> {
+    let wanted = || kinds.iter().map(Kind::to_string).collect::<Vec<_>>().join(" or ");
+    match found {
+        Some(entry) if kinds.contains(&entry.at.kind) => Ok(entry),
+        Some(other) => {
+            Err(Error::NotFound(format!("there is no {} {name}: {} is a {}", wanted(), other.name, other.at.kind)))
+        }
+        None => {
+            let hint = match kinds[0] {
+                Kind::Log => "`vinelog list` shows your logs, and `vinelog create` makes one",
+                Kind::User => "`vinelog user list` shows them; a bare name is in your own registry",
+                Kind::Group => "`vinelog group list` shows them; a bare name is in your own registry",
+            };
+            Err(Error::NotFound(format!("there is no {} {name}\nhint: {hint}", wanted())))
+        }
+    }
+}

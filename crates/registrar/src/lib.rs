@@ -1,0 +1,176 @@
+//! A server's registries. Each is one Raft group, whose log and rows share one redb file.
+//!
+//! The rules are in `vinelog-registry`. This crate knows nothing of connections, or of logs' records.
+
+mod log;
+mod machine;
+mod peers;
+mod replica;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use vinelog_core::password::Verifier;
+use vinelog_disk::Disk;
+use vinelog_registry::{Change, Command, Founding, Id, Op, Refusal, SignedChange, View, rows};
+
+use crate::replica::Replica;
+use crate::snapshot::{Snapshot, unreadable};
+use crate::types::blocking;
+
+/// Is called, on a thread that may block, after a change was applied or refused and before its author is told.
+pub type OnChange = Arc<dyn Fn(&Change) + Send + Sync>;
+
+/// Where a server's registries are, and whose.
+#[derive(Clone)]
+pub struct Place {
+    /// Their folder.
+    pub disk: Arc<dyn Disk>,
+    /// The network's id.
+    pub network: Id,
+    /// This server's id in Raft.
+    pub node: u64,
+    /// Hears of each change.
+    pub on_change: OnChange,
+}
+
+/// The registries that a server holds.
+pub struct Registrar {
+    place: Place,
+    /// A registry that cannot be opened has the reason in its place. A deleted one stays, for the proofs that it holds.
+    replicas: RwLock<HashMap<Id, Result<Arc<Replica>, String>>>,
+    /// Held from the admission of a change until it is applied, and alone by one that removes. So what a change found in
+    /// another registry still holds when it takes effect.
+    order: tokio::sync::RwLock<()>,
+}
+
+/// Why a change was not made, or may not have been.
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    /// It was not made.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// It may still take effect. Submitting it again is harmless, and tells.
+    #[error("the registry failed while it made the change: {0}")]
+    InDoubt(String),
+}
+
+impl Registrar {
+    /// Makes the registries `gv` and `main` of the network that `founding` founds.
+    pub async fn found(place: &Place, founding: SignedChange, time_ms: i64) -> io::Result<()> {
+        for registry in [place.network, Founding::of(place.network).main] {
+            let place = place.clone();
+            let replica = blocking(move || Replica::create(&place, registry)).await?;
+            let written = replica.write(Command::founding(founding.clone(), time_ms)).await;
+            replica.stop().await;
+            written.map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+
+    /// Opens the registries for reading. One that is damaged fails only the questions that need it. This blocks.
+    pub fn open(place: Place) -> io::Result<Self> {
+        let open = |id| (id, Replica::open(&place, id).map(Arc::new).map_err(|error| error.to_string()));
+        let mut replicas: HashMap<_, _> = replica::list(&*place.disk)?.into_iter().map(open).collect();
+        let missing = || Err("its file is missing".to_owned());
+        replicas.entry(place.network).or_insert_with(missing);
+        let registrar = Self { place, replicas: replicas.into(), order: Default::default() };
+        let listed = registrar.read(|view| view.registries()).map_err(io::Error::other)?;
+        let mut replicas = registrar.replicas.write();
+        // A crash may have left half the file of a registry that was never made.
+        replicas.retain(|id, replica| replica.is_ok() || listed.contains(id));
+        listed.into_iter().for_each(|registry| _ = replicas.entry(registry).or_insert_with(missing));
+        drop(replicas);
+        Ok(registrar)
+    }
+
+    /// All registries that this server has, deleted ones included.
+    pub fn registries(&self) -> Vec<Id> {
+        self.replicas.read().keys().copied().collect()
+    }
+
+    /// What is wrong with the registries that could not be opened.
+    pub fn faults(&self) -> Vec<String> {
+        let replicas = self.replicas.read().clone();
+        let fault = |(id, replica): (Id, Result<_, String>)| {
+            let group = self.read(|view| view.peek(rows::entry(&view.group_of(id)))).ok()??;
+            Some(format!("the registry of {} is unusable: {}", group.name, replica.err()?))
+        };
+        replicas.into_iter().filter_map(fault).collect()
+    }
+
+    /// Starts Raft, which applies what a crash left in its logs. Where it cannot, the next change tries again.
+    pub async fn start(&self) {
+        for replica in self.all() {
+            if let Err(error) = replica.running().await {
+                tracing::warn!("a registry takes no changes for now: {error}");
+            }
+        }
+    }
+
+    /// Stops Raft.
+    pub async fn stop(&self) {
+        for replica in self.all() {
+            replica.stop().await;
+        }
+    }
+
+    /// Reads the registries, with every change that was answered. This blocks.
+    pub fn read<T>(&self, read: impl FnOnce(&View<'_>) -> T) -> T {
+        read(&View::new(&Snapshot { registrar: self, frozen: Default::default() }, self.place.network))
+    }
+
+    /// Makes a change, durably. It goes on to the end even if the caller stops waiting.
+    pub async fn submit(
+        self: &Arc<Self>,
+        signed: SignedChange,
+        password: Option<Verifier>,
+        time_ms: i64,
+    ) -> Result<(), SubmitError> {
+        let registrar = self.clone();
+        let submitted = tokio::spawn(async move { registrar.make(signed, password, time_ms).await }).await;
+        submitted.unwrap_or_else(|error| Err(SubmitError::InDoubt(error.to_string())))
+    }
+
+    async fn make(
+        self: Arc<Self>,
+        signed: SignedChange,
+        password: Option<Verifier>,
+        time_ms: i64,
+    ) -> Result<(), SubmitError> {
+        let (id, change) = (signed.id(), signed.decode().map_err(|invalid| Refusal::Invalid(invalid.to_string()))?);
+        let is_alone = change.op.removes() || matches!(change.op, Op::CreateRegistry { .. } | Op::Join { .. });
+        let _order =
+            if is_alone { (None, Some(self.order.write().await)) } else { (Some(self.order.read().await), None) };
+        let registrar = self.clone();
+        let admitted =
+            blocking(move || Ok(registrar.read(|view| vinelog_registry::admit(view, signed, password, time_ms))));
+        let Some(command) = admitted.await.map_err(unreadable)?? else { return Ok(()) };
+        // The file comes first, so a registry without one is known to be damaged and not just new.
+        if matches!(change.op, Op::CreateRegistry { .. }) && self.replica(&id).ok().flatten().is_none() {
+            let place = self.place.clone();
+            let created = blocking(move || {
+                let _ = place.disk.remove(&replica::file_name(id));
+                Replica::create(&place, id)
+            });
+            let replica =
+                created.await.map_err(|error| Refusal::Unknown(format!("the registry cannot be made: {error}")))?;
+            self.replicas.write().insert(id, Ok(Arc::new(replica)));
+        }
+        self.replica(&change.registry())?.ok_or_else(|| unreadable("it is not on this server"))?.write(command).await
+    }
+
+    fn replica(&self, registry: &Id) -> Result<Option<Arc<Replica>>, Refusal> {
+        self.replicas.read().get(registry).cloned().transpose().map_err(unreadable)
+    }
+
+    fn all(&self) -> Vec<Arc<Replica>> {
+        self.replicas.read().values().flatten().cloned().collect()
+    }
+}

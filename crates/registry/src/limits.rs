@@ -1,0 +1,26 @@
+//! The stated limits of the registry.
+
+/// The longest encoded change.
+pub const MAX_CHANGE_BYTES: usize = 160 << 10;
+/// The most names in one change to a group, a forwarding list or a list of servers.
+pub const MAX_NAMES_AT_ONCE: usize = 1000;
+/// The most entries that one question seeks.
+pub const MAX_SOUGHT: usize = 100;
+/// The most keys that one change wraps.
+pub const MAX_WRAPS_AT_ONCE: usize = 256;
+/// The most devices of one user.
+pub const MAX_DEVICES: usize = 64;
+/// The longest contact address, or label of a device.
+pub const MAX_TEXT_BYTES: usize = 1024;
+/// The longest password.
+pub const MAX_PASSWORD_BYTES: usize = 1024;
+/// The most users and groups that one log is shared with, and the most patterns that one owner shares in a registry.
+pub const MAX_SHARES: usize = 1024;
+/// The most registries in a network.
+pub const MAX_REGISTRIES: usize = 256;
+/// The longest that an invite is valid.
+pub const MAX_INVITE_SECONDS: u64 = 365 * 86_400;
+/// The most rows that a search through groups looks at, from either end.
+pub const MAX_SEARCHED_ROWS: usize = 1 << 20;
+/// The most rows that the right to make a change may rest on. Each nested group on the way to it is one.
+pub const MAX_WARRANT_ROWS: usize = 1024;

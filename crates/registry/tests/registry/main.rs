@@ -1,0 +1,5 @@
+//! The registry's rules, on rows in memory.
+
+mod groups;
+mod rules;
+mod world;

@@ -1,0 +1,76 @@
+//! Checking passwords. Each check takes 19 MiB, so there are two at a time, whatever is asked.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tonic::Status;
+use vinelog_proto::v1::Reason;
+use vinelog_registry::limits::MAX_PASSWORD_BYTES;
+use vinelog_registry::{Id, Kind, Ref, Refusal, rows};
+
+use crate::access::Peer;
+use crate::node::{Node, blocking};
+use crate::refusal::invalid;
+use crate::throttle::Throttle;
+
+const MAX_WAITING: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Passwords {
+    /// By the user whose password is tried, and by who tries it.
+    throttle: Mutex<Throttle<(Id, Option<Id>)>>,
+    /// Strangers can be any number, so they have a lane of their own and cannot crowd out the others.
+    lanes: [Lane; 2],
+}
+
+struct Lane {
+    places: Semaphore,
+    turn: Arc<Semaphore>,
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self { places: Semaphore::new(MAX_WAITING), turn: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+impl Node {
+    pub(crate) async fn authenticate(self: &Arc<Self>, peer: &Peer, user: Ref, password: String) -> Result<(), Status> {
+        if password.len() > MAX_PASSWORD_BYTES {
+            return Err(invalid(format!("a password has up to {MAX_PASSWORD_BYTES} bytes")));
+        }
+        let found = self.as_caller(peer, move |view, caller| {
+            view.entry(&user)?
+                .filter(|_| user.kind == Kind::User)
+                .ok_or(Refusal::NotFound("there is no such user".to_owned()))?;
+            // Whoever can register at will counts as a stranger, except towards themselves.
+            let is_open =
+                caller.map(|caller| view.peek(rows::open(caller.user.registry))).transpose()?.flatten().is_some();
+            let asker = caller.map(|caller| caller.user.id).filter(|asker| !is_open || *asker == user.id);
+            Ok((view.peek(rows::password(&user))?, asker))
+        });
+        let wrong = || Reason::NotAllowed.status("wrong password, or none is set");
+        let (verifier, asker) = found.await?;
+        let (verifier, key) = (verifier.ok_or_else(wrong)?, (user.id, asker));
+        let throttled = |wait: std::time::Duration| {
+            Reason::TryLater.status(format!("too many wrong passwords\nhint: try again in {} s", wait.as_secs() + 1))
+        };
+        self.passwords.throttle.lock().check(&key, Instant::now()).map_err(throttled)?;
+
+        let lane = &self.passwords.lanes[usize::from(asker.is_some())];
+        let _place =
+            lane.places.try_acquire().map_err(|_| Reason::TryLater.status("the server is busy checking passwords"))?;
+        let turn = lane.turn.clone().acquire_owned().await;
+        // It counts as wrong until it is shown right, so that a caller gains nothing by hanging up.
+        self.passwords.throttle.lock().attempt(key, Instant::now()).map_err(throttled)?;
+        let node = self.clone();
+        let check = move || {
+            let is_right = verifier.accepts(&password);
+            is_right.then(|| node.passwords.throttle.lock().forgive(&key));
+            (is_right, turn).0
+        };
+        if blocking(check).await { Ok(()) } else { Err(wrong()) }
+    }
+}

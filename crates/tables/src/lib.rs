@@ -1,0 +1,67 @@
+//! Puts redb on a [`File`], and opens it again after a failure.
+
+mod backend;
+
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use redb::{Database, ReadTransaction, ReadableDatabase, WriteTransaction};
+use vinelog_disk::File;
+
+use crate::backend::Backend;
+
+/// A database. redb refuses even reads once a write has failed, and a full disk must not stop reads.
+pub struct Tables {
+    file: Arc<dyn File>,
+    cache_bytes: usize,
+    database: RwLock<Option<Database>>,
+}
+
+impl Tables {
+    /// Opens the database and checks all of its checksums.
+    pub fn open(file: Arc<dyn File>, cache_bytes: usize) -> Result<Self, redb::Error> {
+        Ok(Self { database: RwLock::new(Some(open(&file, cache_bytes, true)?)), file, cache_bytes })
+    }
+
+    /// Reads from one snapshot. After a failure it opens the database again, and tries once more.
+    pub fn read<T>(&self, read: impl Fn(&ReadTransaction) -> Result<T, redb::Error>) -> Result<T, redb::Error> {
+        let attempt = || self.with(|database| read(&database.begin_read()?));
+        attempt().or_else(|_| self.reopen().and_then(|()| attempt()))
+    }
+
+    /// Commits durably. After an error, the changes may or may not have been made.
+    pub fn write<T>(&self, write: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>) -> Result<T, redb::Error> {
+        let result = self.with(|database| {
+            let mut transaction = database.begin_write()?;
+            transaction.set_quick_repair(true);
+            let value = write(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        });
+        result.inspect_err(|_| drop(self.reopen()))
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, redb::Error> {
+        work(self.database.read().as_ref().ok_or(redb::Error::DatabaseClosed)?)
+    }
+
+    fn reopen(&self) -> Result<(), redb::Error> {
+        let mut database = self.database.write();
+        *database = None;
+        *database = Some(open(&self.file, self.cache_bytes, false)?);
+        Ok(())
+    }
+}
+
+fn open(file: &Arc<dyn File>, cache_bytes: usize, check: bool) -> Result<Database, redb::Error> {
+    let mut builder = Database::builder();
+    builder.set_cache_size(cache_bytes).set_check_integrity_on_open(check);
+    Ok(builder.create_with_backend(Backend::open(file.clone())?)?)
+}
+
+/// Whether an error is the disk's doing, so that the database itself may be sound.
+pub fn is_disk_failure(error: &redb::Error) -> bool {
+    let damage = [io::ErrorKind::InvalidData, io::ErrorKind::UnexpectedEof];
+    matches!(error, redb::Error::Io(error) if !damage.contains(&error.kind()))
+}
