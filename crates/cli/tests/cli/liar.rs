@@ -177,7 +177,8 @@ impl Registry for Proxy {
         let mut reply = self.upstream.registry().ask(v1::AskRequest { question: encode(&question).into() }).await?;
         let mut answer = borsh::from_slice(&reply.get_ref().answer).unwrap();
         self.pass(Passing::Answer(&question, &mut answer));
-        reply.get_mut().answer = encode(&answer).into();
+        // Saying that rights have changed makes a writer ask who its readers are.
+        *reply.get_mut() = v1::AskReply { answer: encode(&answer).into(), rights: fastrand::u64(..) };
         Ok(reply)
     }
 
