@@ -16,6 +16,7 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::sync::Semaphore;
 use vinelog_core::password::Verifier;
 use vinelog_disk::Disk;
 use vinelog_registry::{Change, Command, Founding, Id, Op, Refusal, SignedChange, View, rows};
@@ -23,6 +24,9 @@ use vinelog_registry::{Change, Command, Founding, Id, Op, Refusal, SignedChange,
 use crate::replica::Replica;
 use crate::snapshot::{Snapshot, unreadable};
 use crate::types::blocking;
+
+/// Each change that is being admitted takes a thread.
+const MAX_ADMITTING: usize = 4;
 
 /// Is called, on a thread that may block, after a change was applied or refused and before its author is told.
 pub type OnChange = Arc<dyn Fn(&Change) + Send + Sync>;
@@ -48,6 +52,7 @@ pub struct Registrar {
     /// Held from the admission of a change until it is applied, and alone by one that removes. So what a change found in
     /// another registry still holds when it takes effect.
     order: tokio::sync::RwLock<()>,
+    admitting: Semaphore,
 }
 
 /// Why a change was not made, or may not have been.
@@ -80,7 +85,12 @@ impl Registrar {
         let mut replicas: HashMap<_, _> = replica::list(&*place.disk)?.into_iter().map(open).collect();
         let missing = || Err("its file is missing".to_owned());
         replicas.entry(place.network).or_insert_with(missing);
-        let registrar = Self { place, replicas: replicas.into(), order: Default::default() };
+        let registrar = Self {
+            place,
+            replicas: replicas.into(),
+            order: Default::default(),
+            admitting: Semaphore::new(MAX_ADMITTING),
+        };
         let listed = registrar.read(|view| view.registries()).map_err(io::Error::other)?;
         let mut replicas = registrar.replicas.write();
         // A crash may have left half the file of a registry that was never made.
@@ -148,10 +158,11 @@ impl Registrar {
         let is_alone = change.op.removes() || matches!(change.op, Op::CreateRegistry { .. } | Op::Join { .. });
         let _order =
             if is_alone { (None, Some(self.order.write().await)) } else { (Some(self.order.read().await), None) };
-        let registrar = self.clone();
+        let (registrar, turn) = (self.clone(), self.admitting.acquire().await);
         let admitted =
             blocking(move || Ok(registrar.read(|view| vinelog_registry::admit(view, signed, password, time_ms))));
         let Some(command) = admitted.await.map_err(unreadable)?? else { return Ok(()) };
+        drop(turn);
         // The file comes first, so a registry without one is known to be damaged and not just new.
         if matches!(change.op, Op::CreateRegistry { .. }) && self.replica(&id).ok().flatten().is_none() {
             let place = self.place.clone();

@@ -18,7 +18,7 @@ use crate::peers::NoPeers;
 use crate::types::{LOG, LogId, MARKS, Proposal, ROWS, Types, mark};
 use crate::{Place, SubmitError};
 
-const CACHE_BYTES: usize = 48 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const VERSION: u32 = 1;
 
