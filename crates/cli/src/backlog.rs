@@ -55,7 +55,10 @@ pub(crate) async fn sync(client: &Client, args: &Sync, console: Console) -> Outc
                 let hint = "\nhint: `vinelog sync --discard` drops the records that wait for it";
                 console::tell(
                     "error",
-                    format!("{error}{}", if matches!(error, Error::NotFound(_)) { hint } else { "" }),
+                    format!(
+                        "{error}{}",
+                        if matches!(error, Error::NotFound(_) | Error::NotAllowed(_)) { hint } else { "" }
+                    ),
                 );
                 kinds.push(error.kind());
             }
@@ -64,6 +67,8 @@ pub(crate) async fn sync(client: &Client, args: &Sync, console: Console) -> Outc
     // Without a server, the backlog's failures have said so.
     match hand_out_keys(client, args, console).await {
         Err(Error::Unreachable(_)) if !kinds.is_empty() => {}
+        // A device that was revoked has no keys to hand out.
+        Err(Error::NotAllowed(_)) => {}
         Err(error) => {
             console::tell("error", &error);
             kinds.push(error.kind());
@@ -101,7 +106,9 @@ async fn sync_log(log: &Log, args: &Sync) -> Result<(u64, u64), Error> {
     let held = before.waiting + before.set_aside;
     // Only meeting the server shows which records must be set aside.
     match log.sync().await {
-        Err(Error::NotFound(_)) if args.discard => return log.discard_deleted().await.map(|()| (0, held)),
+        Err(Error::NotFound(_) | Error::NotAllowed(_)) if args.discard => {
+            return log.discard_deleted().await.map(|()| (0, held));
+        }
         synced => synced?,
     }
     match log.backlog()?.set_aside {

@@ -62,6 +62,8 @@ async fn run(Cli { command, server, json }: Cli) -> Outcome {
         Command::Sync(args) => backlog::sync(&client()?, &args, console).await,
         Command::Share(args) => registry::share(&client()?, args).await,
         Command::Unshare(args) => registry::unshare(&client()?, args).await,
+        Command::Shares => registry::shares(&client()?, console).await,
+        Command::Accept { log } => Ok(client()?.log(&log).await?.accept_owner()?),
         Command::Join(args) => registry::join(&client()?, args, console).await,
         Command::User(command) => registry::user(&client()?, command, console).await,
         Command::Whoami => registry::user(&client()?, args::registry::User::Whoami, console).await,

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vinelog_core::{Identity, PublicKey};
+use vinelog_core::{Identity, Pattern, PublicKey};
 use vinelog_proto::v1;
-use vinelog_registry::Kind;
+use vinelog_registry::{GV, Kind};
 
 use crate::home::Me;
 use crate::link::Link;
@@ -104,6 +104,7 @@ impl Client {
     /// the server was restored from a backup. An own log that the backup lacks is made again, empty, with the same id.
     /// Returns the log, if that is what the name now stands for.
     pub async fn trust(&self, name_or_id: &str) -> Result<Option<Log>> {
+        self.forget_removals().await?;
         let found = match self.try_find(name_or_id).await {
             Err(Error::Vanished { name, is_replaced }) => {
                 let (known, name) = (self.known_log(name_or_id)?, self.parse_name(&name)?);
@@ -129,13 +130,15 @@ impl Client {
         Ok(Some(log))
     }
 
-    /// The names that this home has pinned and that match a pattern.
+    /// The names that this home has pinned and that match a pattern, registries first. Without an `@`, the pattern matches
+    /// in every registry.
     pub fn pinned_names(&self, pattern: &str) -> Result<Vec<String>> {
-        let pattern = self.parse_pattern(pattern)?;
-        let mut names: Vec<String> = self.home().pins()?.into_iter().map(|pin| pin.name).collect();
-        names.retain(|name| self.parse_name(name).is_ok_and(|name| pattern.matches(&name)));
-        names.sort();
-        Ok(names)
+        self.parse_pattern(pattern)?;
+        let pins = self.home().pins()?.into_iter().map(|pin| self.parse_name(&pin.name));
+        let mut names = pins.collect::<Result<Vec<_>>>()?;
+        names.retain(|name| Pattern::parse(pattern, name.registry()).is_ok_and(|pattern| pattern.matches(name)));
+        names.sort_by_cached_key(|name| (!name.is_in(GV), name.folded().to_owned()));
+        Ok(names.iter().map(ToString::to_string).collect())
     }
 
     pub(crate) fn notify(&self, notice: Notice) {

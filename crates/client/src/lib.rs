@@ -44,7 +44,7 @@ pub use log::{Info, Log};
 pub use notice::Notice;
 pub use options::{NewLog, Options};
 pub use read::{Audit, Query, Reader, Record, check_receipt};
-pub use registry::{Access, Device, Entry, Event, History, Joining, Member, Profile, Readers, User};
+pub use registry::{Access, Device, Entry, Event, History, Joining, Member, PatternShare, Profile, Readers, User};
 pub use vinelog_core::receipt::Proven;
 pub use vinelog_core::{LogId, Metadata, Name, PublicKey, Retention, limits};
 pub use vinelog_registry::{Id, Kind, Role};

@@ -129,6 +129,21 @@ impl Log {
         self.entry().writer.device == self.client().0.key
     }
 
+    /// Agrees to write this log for its owner, who can read and share all of it. That is needed only if the owner is
+    /// neither this user nor the one who added them, or if the name was another owner's before. This blocks.
+    pub fn accept_owner(&self) -> Result<()> {
+        self.home().agree_to_write(self.name(), self.entry().owner.id)
+    }
+
+    /// Whether this home has agreed to, or need not. Anyone can make a log and name this device as its writer.
+    pub(crate) fn is_accepted(&self) -> Result<bool> {
+        let (owner, me) = (self.entry().owner.id, self.client().known_me()?);
+        let before = self.home().writes_for(self.name())?.or(me.as_ref().map(|me| me.added_by));
+        Ok(self.metadata().owner == self.client().0.key
+            || me.is_some_and(|me| me.at.id == owner)
+            || before == Some(owner))
+    }
+
     pub(crate) fn altered(&self, detail: impl ToString) -> Error {
         Error::Altered { log: self.name().to_string(), record: None, detail: detail.to_string() }
     }

@@ -60,6 +60,8 @@ pub enum Notice {
         /// What it stands for now.
         kind: Kind,
     },
+    /// A restored server was trusted, although it lacks removals that this home made.
+    RemovalsLost,
     /// One of several logs was left out for this reason. A follower keeps trying it.
     Skipped(Error),
     /// A log that a pattern followed was deleted.
@@ -100,6 +102,10 @@ impl fmt::Display for Notice {
             Self::Renewed { name, kind } => {
                 write!(f, "the {name} that this home knew was deleted; the name is now another {kind}'s")
             }
+            Self::RemovalsLost => write!(
+                f,
+                "the restore undid removals that this home made; any that you have not made again stay undone"
+            ),
             Self::Skipped(cause) => cause.fmt(f),
             Self::Deleted { log } => write!(f, "{log} was deleted"),
         }

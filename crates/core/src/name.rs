@@ -76,9 +76,11 @@ fn fold(text: &str) -> String {
     text.nfd().default_case_fold().nfc().collect()
 }
 
-/// Whether a character reorders or breaks the text around it, so that one name could pass for another.
+/// Whether a character is invisible, or reorders or breaks the text around it, so that one name could pass for another.
+/// The two joiners are not among them, since some scripts need those.
 pub fn disrupts(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
 }
 
 fn fault(part: &str, stars: bool) -> Option<&'static str> {
@@ -91,7 +93,7 @@ fn fault(part: &str, stars: bool) -> Option<&'static str> {
     } else if !stars && part.contains('*') {
         Some("* is only for patterns, before the @")
     } else if part.contains(disrupts) {
-        Some("it has a control character")
+        Some("it has a control or invisible character")
     } else if part.trim() != part {
         Some("it starts or ends with a space")
     } else if part.parse::<LogId>().is_ok() {

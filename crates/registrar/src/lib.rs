@@ -19,7 +19,7 @@ use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use vinelog_core::password::Verifier;
 use vinelog_disk::Disk;
-use vinelog_registry::{Change, Command, Founding, Id, Op, Refusal, SignedChange, View, rows};
+use vinelog_registry::{Change, Command, Founding, Id, Kind, Op, Refusal, SignedChange, View, rows};
 
 use crate::replica::Replica;
 use crate::snapshot::{Snapshot, unreadable};
@@ -27,6 +27,7 @@ use crate::types::blocking;
 
 /// Each change that is being admitted takes a thread.
 const MAX_ADMITTING: usize = 4;
+const MAX_UNDER_WAY: usize = 256;
 
 /// Is called, on a thread that may block, after a change was applied or refused and before its author is told.
 pub type OnChange = Arc<dyn Fn(&Change) + Send + Sync>;
@@ -53,6 +54,7 @@ pub struct Registrar {
     /// another registry still holds when it takes effect.
     order: tokio::sync::RwLock<()>,
     admitting: Semaphore,
+    under_way: Arc<Semaphore>,
 }
 
 /// Why a change was not made, or may not have been.
@@ -83,19 +85,26 @@ impl Registrar {
     pub fn open(place: Place) -> io::Result<Self> {
         let open = |id| (id, Replica::open(&place, id).map(Arc::new).map_err(|error| error.to_string()));
         let mut replicas: HashMap<_, _> = replica::list(&*place.disk)?.into_iter().map(open).collect();
-        let missing = || Err("its file is missing".to_owned());
+        let missing = || Err("it is missing".to_owned());
         replicas.entry(place.network).or_insert_with(missing);
         let registrar = Self {
             place,
             replicas: replicas.into(),
             order: Default::default(),
             admitting: Semaphore::new(MAX_ADMITTING),
+            under_way: Arc::new(Semaphore::new(MAX_UNDER_WAY)),
         };
-        let listed = registrar.read(|view| view.registries()).map_err(io::Error::other)?;
+        let listed = registrar.read(|view| view.all(rows::names(registrar.place.network, Kind::Group)));
+        let listed = listed.map_err(|cause| io::Error::other(format!("gv: {cause}\nhint: restore a backup")))?;
+        let names: Vec<_> = listed.iter().map(|group| (group.id, registrar.read(|view| view.name_of(group)))).collect();
         let mut replicas = registrar.replicas.write();
         // A crash may have left half the file of a registry that was never made.
-        replicas.retain(|id, replica| replica.is_ok() || listed.contains(id));
-        listed.into_iter().for_each(|registry| _ = replicas.entry(registry).or_insert_with(missing));
+        replicas.retain(|id, replica| replica.is_ok() || listed.iter().any(|group| group.id == *id));
+        for (registry, name) in names {
+            if let Err(cause) = replicas.entry(registry).or_insert_with(missing) {
+                *cause = format!("the file of {name} is damaged ({cause})");
+            }
+        }
         drop(replicas);
         Ok(registrar)
     }
@@ -107,12 +116,7 @@ impl Registrar {
 
     /// What is wrong with the registries that could not be opened.
     pub fn faults(&self) -> Vec<String> {
-        let replicas = self.replicas.read().clone();
-        let fault = |(id, replica): (Id, Result<_, String>)| {
-            let group = self.read(|view| view.peek(rows::entry(&view.group_of(id)))).ok()??;
-            Some(format!("the registry of {} is unusable: {}", group.name, replica.err()?))
-        };
-        replicas.into_iter().filter_map(fault).collect()
+        self.replicas.read().values().filter_map(|replica| replica.as_ref().err().cloned()).collect()
     }
 
     /// Starts Raft, which applies what a crash left in its logs. Where it cannot, the next change tries again.
@@ -143,8 +147,9 @@ impl Registrar {
         password: Option<Verifier>,
         time_ms: i64,
     ) -> Result<(), SubmitError> {
-        let registrar = self.clone();
-        let submitted = tokio::spawn(async move { registrar.make(signed, password, time_ms).await }).await;
+        let busy = |_| Refusal::Unknown("it is busy with other changes".to_owned());
+        let (registrar, place) = (self.clone(), self.under_way.clone().try_acquire_owned().map_err(busy)?);
+        let submitted = tokio::spawn(async move { (registrar.make(signed, password, time_ms).await, place).0 }).await;
         submitted.unwrap_or_else(|error| Err(SubmitError::InDoubt(error.to_string())))
     }
 
@@ -156,13 +161,19 @@ impl Registrar {
     ) -> Result<(), SubmitError> {
         let (id, change) = (signed.id(), signed.decode().map_err(|invalid| Refusal::Invalid(invalid.to_string()))?);
         let is_alone = change.op.removes() || matches!(change.op, Op::CreateRegistry { .. } | Op::Join { .. });
-        let _order =
-            if is_alone { (None, Some(self.order.write().await)) } else { (Some(self.order.read().await), None) };
-        let (registrar, turn) = (self.clone(), self.admitting.acquire().await);
-        let admitted =
-            blocking(move || Ok(registrar.read(|view| vinelog_registry::admit(view, signed, password, time_ms))));
-        let Some(command) = admitted.await.map_err(unreadable)?? else { return Ok(()) };
-        drop(turn);
+        let admit = async || {
+            let (registrar, signed, _turn) = (self.clone(), signed.clone(), self.admitting.acquire().await);
+            let admit = move || Ok(registrar.read(|view| vinelog_registry::admit(view, signed, password, time_ms)));
+            blocking(admit).await.map_err(unreadable)?
+        };
+        let _order = if is_alone {
+            // Only a change that is likely to be made may hold up all others.
+            admit().await?;
+            (None, Some(self.order.write().await))
+        } else {
+            (Some(self.order.read().await), None)
+        };
+        let Some(command) = admit().await? else { return Ok(()) };
         // The file comes first, so a registry without one is known to be damaged and not just new.
         if matches!(change.op, Op::CreateRegistry { .. }) && self.replica(&id).ok().flatten().is_none() {
             let place = self.place.clone();

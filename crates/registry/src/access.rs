@@ -21,7 +21,9 @@ impl View<'_> {
     pub fn may_read(&self, caller: Option<&Caller>, log: &Ref) -> Result<bool> {
         let (_, entry) = self.log(log)?;
         let Some(caller) = caller.filter(|_| !entry.is_public) else { return Ok(entry.is_public) };
-        Ok(entry.keeps_keys(caller) || self.access(&caller.user, log)?.is_some())
+        // Whatever group a server is put in, it reads no private log.
+        Ok(caller.user.registry != self.network
+            && (entry.keeps_keys(caller) || self.access(&caller.user, log)?.is_some()))
     }
 
     /// The user or group through whose share `reader` can read a log. The share and the way to it are cited.
@@ -77,15 +79,14 @@ impl View<'_> {
         self.expand(&mut walk)?;
         let mut entitled: HashSet<Caller> =
             self.peek(rows::device(&entry.writer))?.map(|_| entry.writer).into_iter().collect();
-        for user in walk.met().filter(|met| met.kind == Kind::User) {
+        for user in walk.met().filter(|met| met.kind == Kind::User && met.registry != self.network) {
             let devices = self.scan(&rows::devices(user), &[], usize::MAX)?;
             entitled.extend(devices.iter().map(|row| Caller { user: *user, device: row.value.key }));
         }
 
         let epoch = self.peek(rows::epoch(log))?.map(|epoch| epoch.number);
-        let wraps = self.scan(&rows::wraps(log), &[], usize::MAX)?;
-        let holders: HashSet<Caller> =
-            wraps.iter().filter(|row| Some(row.value.0) == epoch).map(|row| row.value.1.to).collect();
+        let wraps = epoch.map(|epoch| self.scan(&rows::wraps(log, epoch), &[], usize::MAX)).transpose()?;
+        let holders: HashSet<Caller> = wraps.iter().flatten().map(|row| row.value.to).collect();
         let needs_epoch = epoch.is_none() || !holders.is_subset(&entitled);
         let mut lacking: Vec<Caller> = entitled.into_iter().filter(|to| needs_epoch || !holders.contains(to)).collect();
         lacking.sort_by_key(|to| (*to != entry.writer, to.user != entry.owner));

@@ -76,7 +76,8 @@ impl Asked<'_> {
                 Ok(Claim::None)
             }
             Question::Entries { registry, kind, from } => {
-                require(*kind != Kind::Log, Refusal::Invalid, "logs are listed by their owner")?;
+                let may_list = *kind != Kind::Log || view.aside().administers(&caller.user, *registry)?;
+                require(may_list, Refusal::NotAllowed, "only the registry's administrators may list all of its logs")?;
                 let page = self.page(&rows::names(*registry, *kind), from)?;
                 let entries = page.iter().map(|row| Ok(self.view.entry(&row.value)?.map(|entry| entry.at)));
                 Ok(Claim::Entries(entries.collect::<Result<_>>()?))
@@ -96,7 +97,12 @@ impl Asked<'_> {
                 view.access(reader, log)?.map(|through| view.entry(&through)).transpose()?;
                 Ok(Claim::None)
             }
-            Question::Key(log) => self.key(caller, log),
+            Question::Key(log) => self.key(caller, log, None),
+            Question::OlderKey { log, before } => self.key(caller, log, Some(*before)),
+            Question::Patterns(registry) => {
+                let shares = view.all(rows::patterns(*registry, &caller.user))?;
+                shares.iter().try_for_each(|(_, reader)| view.entry(reader).map(drop)).map(|()| Claim::None)
+            }
             Question::KeyWork(log) => {
                 let (name, entry) = view.log(log)?;
                 let message = format!("only the owner or the writer of the private log {name} hands out its key");
@@ -157,16 +163,21 @@ impl Asked<'_> {
         Ok(Claim::History(page.iter().map(|row| (place(row), row.fact.change, row.value)).collect()))
     }
 
-    fn key(&self, caller: &Caller, log: &Ref) -> Result<Claim> {
+    fn key(&self, caller: &Caller, log: &Ref, before: Option<u32>) -> Result<Claim> {
         let view = &self.view;
         view.check_reads(Some(caller), log)?;
-        let epoch = view.get(rows::epoch(log))?.map(|epoch| epoch.number);
-        let wrapped = view.peek(rows::wraps(log).and(caller))?.filter(|(given, _)| Some(*given) == epoch);
-        let links = view.scan(&rows::links(log), &[], if wrapped.is_some() { usize::MAX } else { 0 })?;
-        Ok(Claim::Key {
-            wrapped: wrapped.map(|(_, wrap)| wrap.key),
-            links: links.into_iter().map(|row| row.value).collect(),
-        })
+        let epochs = match (view.get(rows::epoch(log))?, before) {
+            (None, _) => 0..0,
+            (Some(newest), None) => newest.number..newest.number.saturating_add(1),
+            (Some(newest), Some(before)) => 0..before.min(newest.number),
+        };
+        for epoch in epochs.rev() {
+            if let Some(wrap) = view.peek(rows::wraps(log, epoch).and(caller))? {
+                let links = view.scan(&rows::links(log), &[], epoch as usize)?.into_iter().map(|row| row.value);
+                return Ok(Claim::Key { wrapped: Some(wrap.key), links: links.collect() });
+            }
+        }
+        Ok(Claim::Key { wrapped: None, links: Vec::new() })
     }
 
     fn keys_due(&mut self, caller: &Caller, registry: Id, from: &[u8]) -> Result<Claim> {

@@ -158,7 +158,7 @@ impl Judge<'_> {
 fn check_name(view: &View<'_>, registry: Id, name: &str) -> Result<()> {
     let name = parse_name(name)?;
     let is_there = view.registry_named(name.registry())? == Some(registry);
-    require(is_there, Refusal::NotFound, format!("there is no registry {}", name.registry()))
+    require(is_there, Refusal::Invalid, format!("{name} is not a name in this registry"))
 }
 
 fn check_voucher(key: &PublicKey, invite: &Id, device: &PublicKey, voucher: &Signature) -> Result<()> {

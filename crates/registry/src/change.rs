@@ -153,7 +153,14 @@ impl Change {
 impl Op {
     /// Whether the change can end a right.
     pub fn removes(&self) -> bool {
-        matches!(self, Self::Revoke(_) | Self::Remove { .. } | Self::Unshare { .. } | Self::Delete(_))
+        matches!(
+            self,
+            Self::Open { key: None, .. }
+                | Self::Revoke(_)
+                | Self::Remove { .. }
+                | Self::Unshare { .. }
+                | Self::Delete(_)
+        )
     }
 
     /// Whether it can change who a key belongs to, or who may read or write a log that exists.

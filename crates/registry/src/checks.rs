@@ -7,7 +7,9 @@ use crate::limits::{
 };
 use crate::rows::{self, Invite, Key};
 use crate::view::{missing, parse_name};
-use crate::{Caller, Change, Founding, Id, Kind, Op, Ref, Refusal, Result, Role, Shared, View, effects, require};
+use crate::{
+    Caller, Change, Founding, Id, Kind, Op, Ref, Refusal, Result, Role, Shared, View, authority, effects, require,
+};
 
 /// The checks that read other registries. They are made once, when the change is admitted.
 pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
@@ -22,10 +24,19 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
             require(!holders.is_empty(), Refusal::Invalid, "a registry needs a server")?;
             servers(holders).and_then(|()| principals(view, holders))
         }
-        Op::Join { .. } | Op::Register { .. } => match view.caller(change.device)? {
-            Some(caller) => Err(key_in_use(view, &caller.user)),
-            None => Ok(()),
-        },
+        Op::Join { invite, .. } | Op::Register { invite, .. } => {
+            let made = view.peek(rows::record(change.registry(), invite))?.ok_or_else(authority::spent_invite)?;
+            authority::check(view, &made.signed.decode().map_err(Refusal::invalid)?).map_err(
+                |refusal| match refusal {
+                    Refusal::NotAllowed(_) => Refusal::NotAllowed(
+                        "whoever made the invite no longer has the right to\nhint: ask for a new one".to_owned(),
+                    ),
+                    other => other,
+                },
+            )?;
+            // A registry that cannot be read must not keep everyone out of the others. The key's own is checked later.
+            view.caller(change.device).unwrap_or(None).map_or(Ok(()), |caller| Err(key_in_use(view, &caller.user)))
+        }
         Op::Revoke(lost) if view.keys(&rows::devices(&lost.user), 2)?.len() < 2 => may_leave(view, &lost.user),
         Op::SetProfile { inboxes, forward, .. } => {
             inboxes.iter().try_for_each(|inboxes| servers(inboxes))?;
@@ -45,9 +56,18 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
             require(stays, Refusal::NotAllowed, "a registry's last server cannot be removed")
         }
         Op::CreateLog { written_by: writer, .. } => {
+            require(writer.user.registry != view.network, Refusal::Invalid, "a server cannot write a log")?;
+            exists_as(view, &writer.user, Kind::User)?;
             require(view.peek(rows::device(writer))?.is_some(), Refusal::NotFound, "the writer has no such device")
         }
-        Op::Share { reader, .. } => principals(view, &[*reader]),
+        Op::Share { reader, .. } => {
+            let message = format!(
+                "{} stands for servers, which never get a log's key\nhint: share with users, or a group of them",
+                view.name_of(reader)
+            );
+            require(reader.registry != view.network, Refusal::Invalid, message)
+                .and_then(|()| principals(view, &[*reader]))
+        }
         Op::Keys { log, wraps, .. } => {
             require(wraps.len() <= MAX_WRAPS_AT_ONCE, Refusal::Invalid, "the change wraps too many keys")?;
             wraps.iter().try_for_each(|wrap| {
@@ -59,13 +79,12 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
         Op::Delete(group) if group.registry == view.network => {
             let is_needed = [view.network, Founding::of(view.network).main].contains(&group.id);
             require(!is_needed, Refusal::NotAllowed, "the registries gv and main cannot be deleted")?;
-            Kind::ALL.into_iter().try_for_each(|kind| {
-                let is_empty = view.keys(&rows::names(group.id, kind), 1)?.is_empty();
-                require(
-                    is_empty,
-                    Refusal::NotAllowed,
-                    format!("the registry still has a {kind}\nhint: delete all that it holds first"),
-                )
+            Kind::ALL.into_iter().try_for_each(|kind| match view.scan(&rows::names(group.id, kind), &[], 1)?.first() {
+                Some(row) => Err(Refusal::NotAllowed(format!(
+                    "the registry still has a {kind}, {}\nhint: delete all that it holds first",
+                    view.name_of(&row.value)
+                ))),
+                None => Ok(()),
             })
         }
         _ => Ok(()),
@@ -84,7 +103,7 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
         (Op::Invite { user, invite }, _) => {
             exists_as(view, user, Kind::User)?;
             let message = format!(
-                "{} has joined\nhint: `vinelog device add`, on a device of theirs, invites another",
+                "{} has joined\nhint: `vinelog device add` on a device of theirs invites another; with none left, remove the user and add them anew",
                 view.name_of(user)
             );
             require(
@@ -96,8 +115,7 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
         }
         (Op::Join { invite, label, .. }, Some(user)) => {
             let made_ms = view.peek(rows::record(registry, invite))?.map(|record| record.time_ms);
-            let (made_ms, invite) =
-                made_ms.zip(view.peek(rows::invite(&user))?).ok_or_else(crate::authority::spent_invite)?;
+            let (made_ms, invite) = made_ms.zip(view.peek(rows::invite(&user))?).ok_or_else(authority::spent_invite)?;
             let is_valid = now_ms.saturating_sub(made_ms) <= invite.seconds as i64 * 1000;
             require(is_valid, Refusal::NotAllowed, "the invite has expired\nhint: ask for a new one")?;
             let is_new = view.peek(rows::had(&user).and(&change.device))?.is_none();
@@ -109,6 +127,7 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
             check_device(view, registry, &change.device, label).and_then(|()| is_free(view, registry, name))
         }
         (Op::Revoke(lost), _) => {
+            exists_as(view, &lost.user, Kind::User)?;
             require(view.peek(rows::device(lost))?.is_some(), Refusal::NotFound, "there is no such device")
         }
         (Op::SetPassword { user, .. }, _) => exists_as(view, user, Kind::User),
@@ -118,14 +137,7 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
         }
         (Op::CreateGroup { name, .. }, _) => is_free(view, registry, name),
         (Op::Add { group: entry, .. } | Op::Delete(entry), _) => exists(view, entry),
-        (Op::Remove { group, role, members }, _) => members.iter().try_for_each(|member| {
-            let is_listed = view.peek(rows::edges(group, *role).and(member))?.is_some();
-            require(
-                is_listed,
-                Refusal::NotFound,
-                format!("{} does not list that {} as a direct {role}", view.name_of(group), member.kind),
-            )
-        }),
+        (Op::Remove { group, role, members }, _) => are_listed(view, group, *role, members),
         (Op::CreateLog { descriptor, .. }, _) => {
             let at = Id::from(LogId::of(&descriptor.metadata)).of(Kind::Log, registry);
             is_free(view, registry, &descriptor.name)?;
@@ -174,6 +186,17 @@ fn principals(view: &View<'_>, entries: &[Ref]) -> Result<()> {
     entries.iter().try_for_each(|entry| match entry.kind {
         Kind::Log => Err(Refusal::Invalid(format!("{} is a log, and not a user or group", view.name_of(entry)))),
         _ => exists(view, entry),
+    })
+}
+
+fn are_listed(view: &View<'_>, group: &Ref, role: Role, members: &[Ref]) -> Result<()> {
+    members.iter().try_for_each(|member| match view.peek(rows::edges(group, role).and(member))? {
+        Some(_) => Ok(()),
+        None => Err(Refusal::NotFound(format!(
+            "{} is not a direct {role} of {}",
+            view.name_of(member),
+            view.name_of(group)
+        ))),
     })
 }
 

@@ -90,7 +90,7 @@ pub(crate) fn bookkeeping(change: &Change, id: Id, facts: &[Fact]) -> Result<Vec
             if let Some(link) = new.as_ref().and_then(|new| new.link.as_ref()) {
                 out.set(rows::links(log).and(&epoch.to_be_bytes()), link);
             }
-            wraps.iter().for_each(|wrap| out.set(rows::wraps(log).and(&wrap.to), &(*epoch, wrap.clone())));
+            wraps.iter().for_each(|wrap| out.set(rows::wraps(log, *epoch).and(&wrap.to), wrap));
         }
         _ => {}
     }

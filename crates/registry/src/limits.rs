@@ -22,5 +22,7 @@ pub const MAX_REGISTRIES: usize = 256;
 pub const MAX_INVITE_SECONDS: u64 = 365 * 86_400;
 /// The most rows that a search through groups looks at, from either end.
 pub const MAX_SEARCHED_ROWS: usize = 1 << 20;
-/// The most rows that the right to make a change may rest on. Each nested group on the way to it is one.
-pub const MAX_WARRANT_ROWS: usize = 1024;
+/// The most changes that the right to make another may rest on, at any remove. A client has to check them all.
+pub const MAX_PROOF_CHANGES: usize = 4096;
+/// The same in bytes.
+pub const MAX_PROOF_BYTES: usize = 8 << 20;

@@ -4,7 +4,6 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use vinelog_core::password::Verifier;
 
-use crate::limits::MAX_WARRANT_ROWS;
 use crate::{Change, Id, Op, Record, Refusal, Result, SignedChange, View, authority, checks, effects, require, rows};
 
 /// An admitted change: what a registry's consensus agrees on.
@@ -46,8 +45,7 @@ pub fn admit(
     }
     authority::check(&view, &change)?;
     let warrant: Vec<_> = view.take_cited().into_iter().map(|fact| (fact.registry, fact.key, fact.change)).collect();
-    let too_deep = format!("the right to make this change comes through more than {MAX_WARRANT_ROWS} nested groups");
-    require(warrant.len() <= MAX_WARRANT_ROWS, Refusal::Invalid, too_deep)?;
+    crate::proof::check_size(&view, warrant.iter().map(|(registry, _, by)| (*registry, *by)).collect())?;
     let digest = if let Op::SetPassword { digest, .. } = change.op { Some(digest) } else { None };
     require(
         digest == password.map(|password| password.digest()),
@@ -73,6 +71,12 @@ pub fn apply(view: &View<'_>, registry: Id, command: &Command) -> Result<Vec<Wri
 
     let mut facts = effects::facts(&change, id)?;
     facts.extend(effects::bookkeeping(&change, id, &facts)?);
+    // A member keeps the proof that they have, and a device the key that it was given.
+    if matches!(change.op, Op::Add { .. } | Op::Keys { new: None, .. }) {
+        let is_new =
+            facts.iter().map(|fact| view.has(&registry, &fact.key).map(|has| !has)).collect::<Result<Vec<_>>>()?;
+        facts = facts.into_iter().zip(is_new).filter_map(|(fact, is_new)| is_new.then_some(fact)).collect();
+    }
     if let (Op::SetPassword { user, .. }, Some(password)) = (&change.op, &command.password) {
         facts.push(rows::password(user).set(id, password));
     }

@@ -5,6 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use borsh::{BorshDeserialize, BorshSerialize};
 use vinelog_core::{PublicKey, encode};
 
+use crate::limits::{MAX_PROOF_BYTES, MAX_PROOF_CHANGES};
 use crate::{
     Change, Fact, Founding, Id, Kind, Memory, Op, Refusal, Result, SignedChange, View, authority, effects, require,
     rows,
@@ -53,8 +54,27 @@ pub fn prove<'a>(network: Id, signed: &SignedChange, cited: impl IntoIterator<It
 /// The records of the changes that are `wanted`, and of those that they rest on, as far as they fit one reply.
 /// Knowing a change's id is the right to see it.
 pub fn records(view: &View<'_>, wanted: Vec<(Id, Id)>, with_cited: bool) -> Result<Vec<Record>> {
+    collect(view, wanted, with_cited, |_, bytes| bytes < REPLY_BYTES).map(|(records, _)| records)
+}
+
+/// Fails if these changes, with all that they rest on, are more than a client should have to check.
+pub(crate) fn check_size(view: &View<'_>, cited: Vec<(Id, Id)>) -> Result<()> {
+    let fits = |count, bytes| count <= MAX_PROOF_CHANGES && bytes <= MAX_PROOF_BYTES;
+    let (records, bytes) = collect(view, cited, true, fits)?;
+    let message =
+        format!("the right to make this change rests on more than {MAX_PROOF_CHANGES} others, or 8 MiB of them");
+    require(fits(records.len(), bytes), Refusal::Invalid, message)
+}
+
+/// Takes records while their count and length `fit`, and returns them with their length.
+fn collect(
+    view: &View<'_>,
+    wanted: Vec<(Id, Id)>,
+    with_cited: bool,
+    fit: impl Fn(usize, usize) -> bool,
+) -> Result<(Vec<Record>, usize)> {
     let (mut queue, mut met, mut records, mut bytes) = (VecDeque::from(wanted), HashSet::new(), Vec::new(), 0);
-    while let Some((registry, id)) = queue.pop_front().filter(|_| bytes < REPLY_BYTES) {
+    while let Some((registry, id)) = queue.pop_front().filter(|_| fit(records.len(), bytes)) {
         let Some(record) = met.insert(id).then(|| view.peek(rows::record(registry, &id))).transpose()?.flatten() else {
             continue;
         };
@@ -62,7 +82,7 @@ pub fn records(view: &View<'_>, wanted: Vec<(Id, Id)>, with_cited: bool) -> Resu
         bytes += encode(&record).len();
         records.push(record);
     }
-    Ok(records)
+    Ok((records, bytes))
 }
 
 impl Proved {

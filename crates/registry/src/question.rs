@@ -20,7 +20,7 @@ pub enum Question {
     Profile(Ref),
     /// One of a group's lists, and the contact addresses of the users on it.
     List { group: Ref, role: Role, from: Vec<u8> },
-    /// A registry's users or groups.
+    /// A registry's users or groups, or for its administrators its logs.
     Entries { registry: Id, kind: Kind, from: Vec<u8> },
     /// A registry's changes, for its administrators.
     History { registry: Id, from: Vec<u8> },
@@ -30,6 +30,10 @@ pub enum Question {
     Access { log: Ref, reader: Ref },
     /// A log's newest epoch, and the caller's key to it.
     Key(Ref),
+    /// The caller's key to the newest epoch that it has one for, before this.
+    OlderKey { log: Ref, before: u32 },
+    /// The patterns that the caller shares in a registry.
+    Patterns(Id),
     /// The devices that lack the key of a log that the caller owns or writes.
     KeyWork(Ref),
     /// The logs in a registry whose keys the caller has to hand out or change.
@@ -80,7 +84,7 @@ pub enum Claim {
     Profile { has_password: bool, invite_expires_ms: Option<i64> },
     /// The place in the order, id and time of each change.
     History(Vec<(u64, Id, i64)>),
-    /// The newest key, if the caller has been given it, and the links to those before, oldest first.
+    /// The key, if the caller has been given it, and the links to those before, oldest first.
     Key { wrapped: Option<Wrapped>, links: Vec<Link> },
     /// Whether to start a new epoch, and the devices to wrap the key for.
     KeyWork { needs_epoch: bool, lacking: Vec<Caller> },

@@ -198,9 +198,9 @@ pub(crate) fn links(log: &Ref) -> Key<Link> {
     Key::about(log, b'l')
 }
 
-/// The newest key that each device was given, and its epoch.
-pub(crate) fn wraps(log: &Ref) -> Key<(u32, Wrap)> {
-    Key::about(log, b'w')
+/// An epoch's key, by the devices that were given it. Old ones stay, so that a writer who makes a bad key spoils no other.
+pub(crate) fn wraps(log: &Ref, epoch: u32) -> Key<Wrap> {
+    Key::about(log, b'w').and(&epoch)
 }
 
 pub(crate) fn named(registry: Id, kind: Kind, name: &Name) -> Key<Ref> {

@@ -163,7 +163,7 @@ impl<'a> View<'a> {
     }
 
     /// An entry's name for a message, or else its id.
-    pub(crate) fn name_of(&self, at: &Ref) -> String {
+    pub fn name_of(&self, at: &Ref) -> String {
         self.peek(rows::entry(at)).ok().flatten().map_or_else(|| at.id.to_string(), |entry| entry.name)
     }
 

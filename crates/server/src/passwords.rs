@@ -1,6 +1,7 @@
 //! Checking passwords. Each check takes 19 MiB, so there are two at a time, whatever is asked.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -16,6 +17,7 @@ use crate::refusal::invalid;
 use crate::throttle::Throttle;
 
 const MAX_WAITING: usize = 64;
+const MAX_WAITING_OF_ONE: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Passwords {
@@ -23,6 +25,8 @@ pub(crate) struct Passwords {
     throttle: Mutex<Throttle<(Id, Option<Id>)>>,
     /// Strangers can be any number, so they have a lane of their own and cannot crowd out the others.
     lanes: [Lane; 2],
+    /// Each check that a user waits for holds a reference to that user's entry.
+    waiting: Mutex<HashMap<Id, Weak<()>>>,
 }
 
 struct Lane {
@@ -33,6 +37,16 @@ struct Lane {
 impl Default for Lane {
     fn default() -> Self {
         Self { places: Semaphore::new(MAX_WAITING), turn: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+impl Passwords {
+    fn place_of(&self, asker: Id) -> Option<Arc<()>> {
+        let mut waiting = self.waiting.lock();
+        waiting.retain(|_, places| places.strong_count() > 0);
+        let place = waiting.get(&asker).and_then(Weak::upgrade).unwrap_or_default();
+        waiting.insert(asker, Arc::downgrade(&place));
+        (Arc::strong_count(&place) <= MAX_WAITING_OF_ONE).then_some(place)
     }
 }
 
@@ -49,19 +63,20 @@ impl Node {
             let is_open =
                 caller.map(|caller| view.peek(rows::open(caller.user.registry))).transpose()?.flatten().is_some();
             let asker = caller.map(|caller| caller.user.id).filter(|asker| !is_open || *asker == user.id);
-            Ok((view.peek(rows::password(&user))?, asker))
+            Ok((view.peek(rows::password(&user))?, asker, asker.filter(|_| !is_open)))
         });
         let wrong = || Reason::NotAllowed.status("wrong password, or none is set");
-        let (verifier, asker) = found.await?;
+        let (verifier, asker, known) = found.await?;
         let (verifier, key) = (verifier.ok_or_else(wrong)?, (user.id, asker));
         let throttled = |wait: std::time::Duration| {
             Reason::TryLater.status(format!("too many wrong passwords\nhint: try again in {} s", wait.as_secs() + 1))
         };
         self.passwords.throttle.lock().check(&key, Instant::now()).map_err(throttled)?;
 
-        let lane = &self.passwords.lanes[usize::from(asker.is_some())];
-        let _place =
-            lane.places.try_acquire().map_err(|_| Reason::TryLater.status("the server is busy checking passwords"))?;
+        let busy = || Reason::TryLater.status("the server is busy checking passwords");
+        let _own_place = known.map(|asker| self.passwords.place_of(asker).ok_or_else(busy)).transpose()?;
+        let lane = &self.passwords.lanes[usize::from(known.is_some())];
+        let _place = lane.places.try_acquire().map_err(|_| busy())?;
         let turn = lane.turn.clone().acquire_owned().await;
         // It counts as wrong until it is shown right, so that a caller gains nothing by hanging up.
         self.passwords.throttle.lock().attempt(key, Instant::now()).map_err(throttled)?;

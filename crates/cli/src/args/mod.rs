@@ -77,6 +77,10 @@ pub(crate) enum Command {
     Share(registry::Share),
     /// Take that back, and move to a new key
     Unshare(registry::Share),
+    /// List the patterns that you share
+    Shares,
+    /// Agree to write a log that another user owns and can read
+    Accept { log: String },
     /// Make this home a user's device, by an invite
     Join(registry::Join),
     /// Add, show and change users
@@ -237,7 +241,7 @@ pub(crate) struct Sync {
     /// Also send the records that were set aside, although the log may have them already
     #[arg(long)]
     pub(crate) resend: bool,
-    /// Drop the records that were set aside, and those of deleted logs
+    /// Drop the records that were set aside, and those of deleted or closed logs
     #[arg(long, conflicts_with = "resend")]
     pub(crate) discard: bool,
 }

@@ -62,6 +62,9 @@ pub(crate) enum Device {
         /// As an administrator: whose it is
         #[arg(long, value_name = "NAME")]
         user: Option<String>,
+        /// Go on even if this may leave you without the keys to some logs, or without any device
+        #[arg(long)]
+        yes: bool,
     },
 }
 
@@ -109,6 +112,8 @@ pub(crate) enum Registry {
     Open { name: String },
     /// Withdraw the standing invite
     Close { name: String },
+    /// List all logs of a registry, whoever owns them
+    Logs { name: String },
     /// Delete an empty registry
     Delete { name: String },
     /// Print every change, verified, with who signed it [default: your registry]
@@ -129,7 +134,7 @@ pub(crate) struct Edit {
 pub(crate) struct Join {
     /// The invite, or - to read it from standard input
     pub(crate) invite: String,
-    /// The name to register, with an open registry's invite [default: guest- and eight digits]
+    /// The name to register, with an open registry's invite [default: guest- and eight hex digits]
     #[arg(long)]
     pub(crate) name: Option<String>,
     /// What to call this device [default: this machine's name]

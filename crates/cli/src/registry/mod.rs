@@ -25,6 +25,7 @@ pub(crate) async fn registry(client: &Client, command: Registry, console: Consol
         }),
         Registry::Open { name } => print_invite(client, &client.open_registry(&name).await?, console).await,
         Registry::Close { name } => Ok(client.close_registry(&name).await?),
+        Registry::Logs { name } => print_entries(&client.all_logs(&name).await?, console),
         Registry::Delete { name } => Ok(client.delete_registry(&name).await?),
         Registry::History { name } => {
             let mut history = client.history(name.as_deref()).await?;
@@ -47,6 +48,15 @@ pub(crate) async fn share(client: &Client, Share { source, name }: Share) -> Out
 pub(crate) async fn unshare(client: &Client, Share { source, name }: Share) -> Outcome {
     client.unshare(&source, &name).await?.iter().for_each(|access| console::tell("warning", access));
     Ok(())
+}
+
+pub(crate) async fn shares(client: &Client, console: Console) -> Outcome {
+    client.pattern_shares().await?.iter().try_for_each(|share| {
+        console.result(
+            format!("{}\t{}", share.pattern, share.reader),
+            json!({ "pattern": share.pattern, "reader": share.reader }),
+        )
+    })
 }
 
 async fn print_invite(client: &Client, invite: &str, console: Console) -> Outcome {

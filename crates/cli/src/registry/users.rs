@@ -1,12 +1,12 @@
 //! `user`, `device` and `join`.
 
 use serde_json::{Value, json};
-use vinelog_client::{Client, Joining, Profile};
+use vinelog_client::{Client, Error, Joining, Profile};
 
 use super::{print_entries, print_invite};
 use crate::args::registry::{Device, Join, User};
 use crate::console::{self, Console};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 const MAX_INVITE_BYTES: usize = 4096;
 
@@ -51,7 +51,12 @@ pub(crate) async fn device(client: &Client, command: Device, console: Console) -
                     .result(text, json!({ "key": device.key, "label": device.label, "this_home": device.key == own }))
             })
         }
-        Device::Revoke { device, user } => Ok(client.revoke_device(user.as_deref(), &device).await?),
+        Device::Revoke { device, user, yes } => {
+            if user.is_none() && !yes {
+                check_keys_are_safe(client).await?;
+            }
+            Ok(client.revoke_device(user.as_deref(), &device).await?)
+        }
     }
 }
 
@@ -63,6 +68,24 @@ pub(crate) async fn join(client: &Client, Join { mut invite, name, label }: Join
     let label = label.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     let name = client.join(&invite, name.into_iter().fold(Joining::default().label(label), Joining::name)).await?;
     console.result(&name, json!({ "name": name }))
+}
+
+/// Before a device goes, the others get all keys that this one has. Those that it lacks may be on the other alone.
+async fn check_keys_are_safe(client: &Client) -> Outcome {
+    if client.whoami().await?.devices.len() == 1 {
+        return Err(Failure::bad_input(
+            "this is your only device, and no other could join as you\nhint: add --yes to go on",
+        ));
+    }
+    for log in client.keys_due().await? {
+        if let Err(Error::KeyPending { log }) = log.hand_out_keys().await {
+            return Err(Failure::bad_input(format!(
+                "this device has no key to {log}, so revoking another may lose that log for good\n\
+                 hint: first run `vinelog sync` there, or in a home restored from its key backup; or add --yes"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn show(user: &vinelog_client::User, console: Console) -> Outcome {

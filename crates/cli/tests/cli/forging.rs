@@ -82,6 +82,25 @@ impl Scene {
         Forgery { facts: vec![row], records: vec![invite, join], device }
     }
 
+    /// A user whom the server controls, and the true row of their device.
+    fn accomplice(&self) -> (Identity, Fact, Caller) {
+        let key = identity(&self.net.member("mallory").home.join("identity.json"), "secret");
+        let caller = Caller { user: self.find("mallory@main", Kind::User), device: key.signing_key().public() };
+        let joined = self.net.json(&["registry", "history"]).pop().unwrap();
+        let label = self.net.json(&["device", "list", "mallory"])[0]["label"].as_str().unwrap().to_owned();
+        let device = Device { key: caller.device, reader: key.reader_key(), first: caller.device, label };
+        (key, rows::device(&caller).set(id(&joined["id"]), &device), caller)
+    }
+
+    /// Adds `member` to the group, by a change that `key` signs as `author`.
+    fn adding(&self, (row, member): &(Fact, Caller), author: Ref, key: &Identity) -> Forgery {
+        let (group, user) = (self.find("g@main", Kind::Group), member.user);
+        let add = Op::Add { group, role: Role::Member, members: vec![user] };
+        let record = self.sign(author, key, add, &[(group.registry, group.id), (row.registry, row.change)]);
+        let edge = rows::edges(&group, Role::Member).and(&user).set(record.signed.id(), &user);
+        Forgery { facts: vec![row.clone(), edge], records: vec![record], device: *member }
+    }
+
     /// Returns whether any key was wrapped for the forged device.
     fn attempt(&self, forgery: Forgery, args: &[&str], message: &str) -> bool {
         let leaked = Arc::new(Mutex::new(false));
@@ -117,29 +136,37 @@ fn id(json: &serde_json::Value) -> Id {
 }
 
 #[test]
-fn a_server_that_writes_itself_into_a_group_gets_no_key() {
+fn a_server_that_writes_itself_or_its_user_into_a_group_gets_no_key() {
     let scene = Scene::new();
-    let (group, server, alice) =
-        (scene.find("g@main", Kind::Group), Founding::of(scene.network).server, scene.find("alice@main", Kind::User));
-    let (own_device, device) = scene.device_row(server, scene.network);
-    let edge = |change| rows::edges(&group, Role::Member).and(&server).set(change, &server);
-    let add = Op::Add { group, role: Role::Member, members: vec![server] };
-    let signed_as = |author| {
-        let record = scene.sign(author, &scene.server, add.clone(), &[(group.registry, group.id)]);
-        (vec![edge(record.signed.id())], vec![record])
-    };
-    let cases = [
-        ((vec![], vec![]), "nobody shared it with"),
-        ((vec![edge(group.id)], vec![]), "no signed change wrote"),
-        ((vec![edge(Id([7; 32]))], vec![]), "cannot show a signed change"),
-        (signed_as(server), "not rightly signed"),
-        (signed_as(alice), "not rightly signed"),
-    ];
-    for ((mut facts, records), message) in cases {
-        facts.push(own_device.clone());
-        assert!(!scene.attempt(Forgery { facts, records, device }, &["append", "a", "secret"], message));
+    let (Founding { admin, server, .. }, (own_key, row, mallory)) = (Founding::of(scene.network), scene.accomplice());
+    let (group, alice) = (scene.find("g@main", Kind::Group), scene.find("alice@main", Kind::User));
+    let (itself, its_user) = (scene.device_row(server, scene.network), (row, mallory));
+    for member @ (row, device) in [&itself, &its_user] {
+        let edge = |change| rows::edges(&group, Role::Member).and(&device.user).set(change, &device.user);
+        let unsigned =
+            |edges: Vec<Fact>| Forgery { facts: [vec![row.clone()], edges].concat(), records: vec![], device: *device };
+        let cases = [
+            (unsigned(vec![]), "nobody shared it with"),
+            (unsigned(vec![edge(group.id)]), "no signed change wrote"),
+            (unsigned(vec![edge(Id([7; 32]))]), "cannot show a signed change"),
+            (scene.adding(member, server, &scene.server), "not rightly signed"),
+            (scene.adding(member, alice, &scene.server), "not rightly signed"),
+            (scene.adding(member, mallory.user, &own_key), "not rightly signed"),
+        ];
+        for (forgery, message) in cases {
+            assert!(!scene.attempt(forgery, &["append", "a", "secret"], message));
+        }
     }
+    assert!(!scene.attempt(
+        scene.adding(&itself, admin, &scene.admin),
+        &["append", "a", "secret"],
+        "nobody shared it with"
+    ));
     assert_eq!(scene.alice.size("a"), 0);
+    scene.alice.fails(&["share", "a", "main@gv"], 2, "never get a log's key");
+
+    // The same rows do get the key wrapped when an administrator signs them for a user, so the cases above can fail.
+    assert!(scene.attempt(scene.adding(&its_user, admin, &scene.admin), &["share", "a", "g"], ""));
 }
 
 #[test]
@@ -158,23 +185,6 @@ fn a_server_that_swaps_a_users_key_gets_no_key_even_with_an_administrators_help(
             assert!(!scene.attempt(forgery, &["share", "a", "g"], message));
         }
     }
-}
-
-/// Shows that the tests above can fail: with an administrator signing, the same rows do get the key wrapped.
-#[test]
-fn what_an_administrator_signs_is_believed() {
-    let scene = Scene::new();
-    let (group, founding) = (scene.find("g@main", Kind::Group), Founding::of(scene.network));
-    let record = scene.sign(
-        founding.admin,
-        &scene.admin,
-        Op::Add { group, role: Role::Member, members: vec![founding.server] },
-        &[],
-    );
-    let (own_device, device) = scene.device_row(founding.server, scene.network);
-    let edge = rows::edges(&group, Role::Member).and(&founding.server).set(record.signed.id(), &founding.server);
-    let forgery = Forgery { facts: vec![own_device, edge], records: vec![record], device };
-    assert!(scene.attempt(forgery, &["share", "a", "g"], ""));
 }
 
 #[test]

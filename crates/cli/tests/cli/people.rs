@@ -68,7 +68,7 @@ fn any_name_is_refused_at_once_or_survives_everything() {
         net.fails(&["group", "create", same], 1, "exists already");
         net.ok(&["group", "has", "ALL", same]);
     }
-    for bad in ["", " a", "a\nb", "a@b@c", "a*", "a\u{202e}b", &"x".repeat(256), &"ab".repeat(32)] {
+    for bad in ["", " a", "a\nb", "a@b@c", "a*", "a\u{202e}b", "al\u{200b}ice", &"x".repeat(256), &"ab".repeat(32)] {
         for command in [["user", "add"], ["group", "create"], ["registry", "create"]] {
             net.fails(&[command[0], command[1], bad], 2, "not a valid name");
         }
@@ -112,7 +112,7 @@ fn strangers_register_themselves_while_a_registry_is_open() {
     let [ann, guest, late] = ["ann", "guest", "late"].map(|home| net.newcomer(home));
     assert_eq!(ann.ok(&["join", &invite, "--name", "ann"]), "ann@town\n");
     guest.fails(&["join", &invite, "--name", "ANN"], 1, "exists already");
-    guest.fails(&["join", &invite, "--name", "intruder@main"], 4, "registry");
+    guest.fails(&["join", &invite, "--name", "intruder@main"], 2, "not a name in this registry");
     assert!(guest.ok(&["join", &invite]).starts_with("guest-"));
     ann.ok(&["create", "a"]);
     ann.fails(&["create", "a@main"], 5, "administrators");
@@ -145,7 +145,7 @@ fn groups_nest_across_registries_and_a_service_is_a_group_with_addresses() {
     assert_eq!(net.ok(&["group", "members", "outer"]), "bob@main\ninner@lab\n");
     assert_eq!(net.ok(&["group", "members", "outer", "--all", "--contacts"]), "bob@main\nweb@lab\t10.0.0.7:80\n");
     net.run(&["group", "remove", "outer", "bob"]).expect(0).saying("still in outer");
-    net.fails(&["group", "remove", "outer", "inner@lab", "bob"], 4, "direct member");
+    net.fails(&["group", "remove", "outer", "inner@lab", "bob"], 4, "bob@main is not a direct member");
     net.ok(&["user", "remove", "bob"]);
     assert_eq!(net.ok(&["group", "members", "outer", "--all"]), "web@lab\n");
 }
@@ -173,6 +173,7 @@ fn a_registry_that_cannot_be_read_is_never_a_no() {
     bob.fails(&["read", "a"], 6, "could not find out");
     net.ok(&["group", "has", "outer", "carol"]);
     carol.ok(&["read", "a"]);
+    net.member("dave");
     net.fails(&["append", "a", "under which key?"], 7, "could not find out");
 }
 
@@ -217,4 +218,15 @@ fn administrators_list_who_signed_each_change() {
         "admin@main deleted the user alice@main",
     ];
     assert_eq!([&history[..2], &history[3..]].concat(), expected);
+}
+
+#[test]
+fn invites_end_with_their_makers_rights() {
+    let net = Net::start();
+    let deputy = net.member("deputy");
+    net.ok(&["group", "add", "main@gv", "deputy", "--as", "owner"]);
+    let invites = [deputy.ok(&["user", "add", "hire"]), deputy.ok(&["registry", "open", "main"])];
+    net.ok(&["group", "remove", "main@gv", "deputy", "--as", "owner"]);
+    invites.iter().for_each(|invite| net.newcomer("kept").fails(&["join", invite], 5, "no longer has the right"));
+    net.newcomer("hire").ok(&["join", &net.ok(&["user", "invite", "hire"])]);
 }

@@ -18,13 +18,14 @@ const IN_LAB: &str = "admin owner nested friend member writer plain";
 const ANYONE: &str = "root admin owner nested friend member writer plain outsider removed revoked stranger";
 
 /// Each operation, and who may do it. `owner` owns the logs, which `writer` writes and `member` reads through the group.
-const TABLE: [(&str, &str); 40] = [
+const TABLE: [(&str, &str); 41] = [
     ("create registry", "root"),
     ("delete registry", "root"),
     ("open registry", "admin"),
     ("close registry", "admin"),
     ("add administrator", "root admin"),
     ("history", "admin"),
+    ("list all logs", "admin"),
     ("list registries", REGISTERED),
     ("add user", "admin"),
     ("invite user", "admin"),
@@ -92,6 +93,7 @@ impl Cast {
         owner.create("private", NewLog::default().writer("writer", None)).await?;
         owner.create("public", NewLog::default().public()).await?.writer().await?.append("x").await?;
         owner.share("private", "team").await?;
+        cast.the("writer").log("private").await?.accept_owner()?;
         cast.the("writer").log("private").await?.writer().await?.append("x").await?;
         admin.remove_user("removed").await?;
         admin.revoke_device(Some("revoked"), "own").await?;
@@ -154,6 +156,7 @@ async fn attempt(client: &Client, operation: &str, new: &str) -> Result<()> {
         "close registry" => client.close_registry("lab").await,
         "add administrator" => client.add_to_group("lab@gv", Role::Owner, &["spare@lab"]).await,
         "history" => client.history(Some("lab")).await?.next_page().await.map(drop),
+        "list all logs" => client.all_logs("lab").await.map(drop),
         "list registries" => client.registries().await.map(drop),
         "add user" => client.add_user(in_lab, HOUR).await.map(drop),
         "invite user" => client.invite_user("spare@lab", HOUR).await.map(drop),

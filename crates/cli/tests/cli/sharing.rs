@@ -6,7 +6,7 @@ use serde_json::json;
 use vinelog_core::Leaves;
 use vinelog_core::epoch::{Purpose, Secret};
 use vinelog_proto::v1;
-use vinelog_registry::{Answer, Claim, Id, Kind, Question};
+use vinelog_registry::{Answer, Caller, Claim, Id, Kind, NewEpoch, Op, Question, SignedChange, Wrap};
 
 use crate::harness::{Net, User, numbers};
 use crate::wire::{Wire, identity};
@@ -122,13 +122,16 @@ fn a_pattern_shares_the_owners_later_logs_and_nobody_elses() {
     alice.ok(&["share", "room/1", "bob"]);
     alice.run(&["unshare", "room/1", "bob"]).expect(0).saying("can still be read");
     alice.ok(&["share", "room/1", "bob"]);
-    assert_eq!(alice.run(&["unshare", "room/*", "bob"]).expect(0).err, "");
+    alice.ok(&["share", "room/*1", "bob"]);
+    assert_eq!(alice.ok(&["shares"]), "room/*1@main\tbob@main\nroom/*@main\tbob@main\n");
+    assert_eq!(alice.run(&["unshare", "r*", "bob"]).expect(0).err + &alice.ok(&["shares"]), "");
     follower.wait_for_message("not shared with bob@main");
     alice.fill("room/1", 3..=4);
     assert_eq!(bob.ok(&["list", "--owner", "alice"]), "");
     alice.ok(&["share", "room/1", "bob"]);
     follower.expect_numbers(3..=4);
-    assert_eq!(follower.terminate().expect(0).out, "");
+    net.ok(&["user", "remove", "bob"]);
+    assert_eq!(follower.wait().expect(5).out, "");
 }
 
 #[test]
@@ -153,6 +156,8 @@ fn a_sensor_writes_its_owners_log_until_its_device_is_revoked() {
     writer.write("2\n");
     writer.wait().expect(5);
     sensor.fails(&["whoami"], 5, "revoked");
+    sensor.ok(&["sync", "--discard"]);
+    assert_eq!(sensor.json(&["status"])[0]["backlog"], json!([]));
     let info = &net.json(&["info", "a"])[0];
     assert_eq!(
         json!([info["size"], info["writer"], info["closed"], info["readers"]]),
@@ -169,6 +174,8 @@ fn one_person_has_several_devices_and_revokes_a_lost_one() {
     laptop.fill("diary", 1..=2);
     assert_eq!(phone.ok(&["join", &laptop.ok(&["device", "add"]), "--label", "phone"]), "alice@main\n");
     phone.fails(&["read", "diary"], 6, "no key");
+    let first = laptop.json(&["device", "list"]).into_iter().find(|device| device["this_home"] == true).unwrap();
+    phone.fails(&["device", "revoke", first["key"].as_str().unwrap()], 2, "may lose that log");
     laptop.ok(&["sync"]);
     assert_eq!(phone.ok(&["read", "*"]), numbers(1..=2));
     phone.fails(&["append", "diary", "x"], 5, "only one device");
@@ -182,7 +189,7 @@ fn one_person_has_several_devices_and_revokes_a_lost_one() {
     net.newcomer("thief").fails(&["join", &planted], 5, "withdrawn");
     phone.fails(&["join", &laptop.ok(&["device", "add"])], 5, "was revoked");
     assert_eq!(laptop.ok(&["sync"]), "diary@main: key given to 1 device\n");
-    assert_eq!(laptop.json(&["device", "list"]).len(), 1);
+    laptop.fails(&["device", "revoke", first["key"].as_str().unwrap()], 2, "only device");
 }
 
 #[test]
@@ -246,4 +253,68 @@ fn a_key_that_a_removed_reader_has_is_not_used_again_after_a_rollback() {
     net.fails(&["append", "a", "x"], 3, "rolled back to an older key");
     net.ok(&["trust", "a"]);
     net.ok(&["append", "a", "x"]);
+}
+
+#[test]
+fn a_restore_that_undoes_a_removal_stops_the_removers_writing() {
+    let mut net = Net::start();
+    let bob = net.member("bob");
+    for args in ["group create g", "group add g bob", "create a", "share * g"] {
+        net.ok(&args.split(' ').collect::<Vec<_>>());
+    }
+    net.back_up_data("backup");
+    net.ok(&["group", "remove", "g", "bob"]);
+    net.restore_data("backup");
+    net.ok(&["create", "later"]);
+    ["a", "later"].iter().for_each(|log| net.fails(&["append", log, "x"], 3, "remove them again"));
+    net.ok(&["group", "remove", "g", "bob"]);
+    net.run(&["trust", "*"]).expect(0).saying("undid removals");
+    net.ok(&["append", "a", "x"]);
+    bob.fails(&["read", "a"], 5, "not shared");
+}
+
+/// Anyone may name a device as a log's writer. Taking over a name that way once gave them all that it wrote next.
+#[test]
+fn a_device_writes_for_another_owner_only_if_it_has_agreed() {
+    let net = Net::start();
+    let (carol, eve) = (net.member("carol"), net.member("eve"));
+    carol.ok(&["create", "diary"]);
+    net.ok(&["delete", "diary", "--yes"]);
+    net.ok(&["create", "diary", "--writer", "carol"]);
+    eve.ok(&["create", "bait", "--writer", "carol"]);
+    eve.ok(&["share", "bait", "admin"]);
+    ["diary", "bait"].iter().for_each(|log| carol.fails(&["append", log, "secret"], 5, "vinelog accept"));
+    assert_eq!(carol.ok(&["sync"]), "");
+    carol.ok(&["accept", "bait"]);
+    carol.ok(&["append", "bait", "for eve"]);
+    assert_eq!(eve.ok(&["read", "bait"]), "for eve\n");
+    assert_eq!(net.ok(&["registry", "logs", "main"]), "bait@main\ndiary@main\n");
+}
+
+#[tokio::test]
+async fn a_writer_that_was_broken_into_cannot_take_the_history_from_its_owner() {
+    let net = Net::start();
+    let sensor = net.member("sensor");
+    net.ok(&["create", "a", "--writer", "sensor"]);
+    sensor.fill("a", 1..=3);
+    let (key, client) = (identity(&sensor.home.join("identity.json"), "secret"), net.client());
+    let (network, main) = (client.lookup("gv@gv").await.unwrap().id, client.lookup("main@gv").await.unwrap().id);
+    let (log, mut wraps) = (client.lookup("a").await.unwrap().id.of(Kind::Log, main), Vec::new());
+    for name in ["admin", "sensor"] {
+        let user = client.user(name).await.unwrap();
+        let to = Caller { user: user.id.of(Kind::User, main), device: user.devices[0].key };
+        wraps.push(Wrap { to, key: Secret::generate().wrap(&key.reader_key(), Purpose::Writer(log.id.into())) });
+    }
+    for (epoch, new) in [(0, None), (1, Some(NewEpoch { commitment: [0; 32], link: Some([0; 48]) }))] {
+        let op = Op::Keys { log, epoch, new, wraps: wraps.clone() };
+        let change =
+            vinelog_core::encode(&SignedChange::new(network, Some(wraps[1].to.user), &key.signing_key(), op)).into();
+        Wire::connect(&net.address, &key)
+            .await
+            .registry()
+            .submit(v1::SubmitRequest { change, ..Default::default() })
+            .await
+            .unwrap();
+        assert_eq!(net.ok(&["read", "a"]), numbers(1..=3));
+    }
 }

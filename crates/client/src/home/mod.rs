@@ -46,6 +46,8 @@ pub(crate) struct Me {
     pub(crate) at: Ref,
     /// Their first device.
     pub(crate) first: PublicKey,
+    /// The user who added them, or else they themselves.
+    pub(crate) added_by: Id,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -109,6 +109,37 @@ impl Home {
         if_present(fs::remove_file(&path), &path).map(drop)
     }
 
+    /// The owner for whom this home has agreed to write the log of this name.
+    pub(crate) fn writes_for(&self, name: &Name) -> Result<Option<Id>> {
+        Cell::new(self.0.join("writes").join(file_name(name.folded()))).get()
+    }
+
+    /// This outlasts the log, so that nobody gets its later records by taking over its name.
+    pub(crate) fn agree_to_write(&self, name: &Name, owner: Id) -> Result<()> {
+        let path = self.0.join("writes").join(file_name(name.folded()));
+        if self.writes_for(name)? == Some(owner) {
+            Ok(())
+        } else {
+            make_parent(&path).and_then(|()| Cell::new(path).set(owner))
+        }
+    }
+
+    /// For each registry, the last change by which this home ended a right.
+    pub(crate) fn removals(&self) -> Result<Vec<(Id, Id)>> {
+        let cells = self.list("removals")?.into_iter().map(|file| Cell::new(self.0.join("removals").join(file)));
+        cells.filter_map(|cell| cell.get().transpose()).collect()
+    }
+
+    pub(crate) fn record_removal(&self, registry: Id, change: Id) -> Result<()> {
+        let path = self.0.join("removals").join(registry.to_string());
+        make_parent(&path).and_then(|()| Cell::new(path).set((registry, change)))
+    }
+
+    pub(crate) fn forget_removals(&self) -> Result<()> {
+        let path = self.0.join("removals");
+        if_present(fs::remove_dir_all(&path), &path).map(drop)
+    }
+
     /// The logs that this home has a journal for.
     pub(crate) fn journaled_logs(&self) -> Result<Vec<LogId>> {
         let ids = self.list("logs")?.into_iter().filter_map(|name| name.parse().ok());

@@ -80,6 +80,8 @@ impl Log {
             query.cursor.as_ref().map(|name| self.home().log_cursor(name, &self.id())).transpose()?.map(Arc::new);
         let mut feed = self.feed(&query, cursor.as_ref(), false).await?;
         match self.keys(|_| true).await {
+            // A follower that has records to read says so when it comes to them.
+            Err(Error::KeyPending { .. }) if query.follow && feed.head.is_some_and(|head| feed.next < head.size()) => {}
             Err(pending @ Error::KeyPending { .. }) if query.follow => self.client().notify(Notice::Skipped(pending)),
             keys => drop(keys?),
         }

@@ -103,6 +103,7 @@ impl Feeds {
                 self.feeds.remove(&id);
                 Ok(())
             }
+            Err(revoked @ Error::NotAllowed(_)) if self.client.ask_me().await?.is_none() => Err(revoked),
             Err(cause @ (Error::KeyPending { .. } | Error::NotAllowed(_))) => {
                 if self.skipped.insert(id, cause.clone()).is_none_or(|before| before.kind() != cause.kind()) {
                     self.client.notify(Notice::Skipped(cause));

@@ -2,7 +2,7 @@
 
 use vinelog_core::{LogId, MAIN_REGISTRY, Name, Pattern};
 use vinelog_registry::limits::MAX_SOUGHT;
-use vinelog_registry::{GV, Id, Kind, Question, Ref, Sought, Target, rows};
+use vinelog_registry::{Founding, GV, Id, Kind, Question, Ref, Sought, Target, rows};
 
 use super::{Proven, forged, other_answer};
 use crate::home::Me;
@@ -103,7 +103,7 @@ impl Client {
     }
 
     /// The user who has this home's key now.
-    pub(super) async fn ask_me(&self) -> Result<Option<Me>> {
+    pub(crate) async fn ask_me(&self) -> Result<Option<Me>> {
         let answer = match self.ask(&Question::Caller).await {
             Err(Error::NotAllowed(_)) => return Ok(None),
             answer => answer?,
@@ -112,7 +112,10 @@ impl Client {
         let device = answer.read(|view| view.peek(rows::devices(&entry.at).and(&self.0.key)))?;
         let first =
             device.ok_or_else(|| forged("the server says that this home is a user whom it never joined as"))?.first;
-        let (me, home) = (Me { name: entry.name, at: entry.at, first }, self.home().clone());
+        let Ref { registry, id, .. } = entry.at;
+        let is_founder = entry.at == Founding::of(answer.network).admin;
+        let added_by = if is_founder { id } else { self.prove(vec![(registry, id)]).await?[&id].author().id };
+        let (me, home) = (Me { name: entry.name, at: entry.at, first, added_by }, self.home().clone());
         *self.0.me.lock() = Some(me.clone());
         blocking(move || home.record_me(&me).map(|()| Some(me))).await
     }
@@ -213,8 +216,8 @@ pub(super) fn of_kind(name: &str, found: Option<rows::Entry>, kinds: &[Kind]) ->
         None => {
             let hint = match kinds[0] {
                 Kind::Log => "`vinelog list` shows your logs, and `vinelog create` makes one",
-                Kind::User => "`vinelog user list` shows them; a bare name is in your own registry",
-                Kind::Group => "`vinelog group list` shows them; a bare name is in your own registry",
+                Kind::User => "`vinelog user list` shows them with their registries",
+                Kind::Group => "`vinelog group list` shows them with their registries",
             };
             Err(Error::NotFound(format!("there is no {} {name}\nhint: {hint}", wanted())))
         }

@@ -34,7 +34,7 @@ struct Invite {
 }
 
 impl Joining {
-    /// The name to register, with an open registry's invite. The default is `guest-` and eight digits.
+    /// The name to register, with an open registry's invite. The default is `guest-` and eight hex digits.
     #[must_use]
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
@@ -100,10 +100,13 @@ impl Client {
             }
             _ => return Err(Error::bad_input("this invite is for a user who has a name already")),
         };
+        let me = match self.ask_me().await {
+            // Another registry may be damaged, which need not keep anyone out of this one.
+            Err(Error::TryLater(_)) => None,
+            me => me?,
+        };
         // Joining again finishes a join whose answer was lost.
-        if let Some(me) =
-            self.ask_me().await?.filter(|me| user.map_or(me.at.registry == invite.registry, |user| user == me.at))
-        {
+        if let Some(me) = me.filter(|me| user.map_or(me.at.registry == invite.registry, |user| user == me.at)) {
             return if user.is_some() {
                 Ok(me.name)
             } else {

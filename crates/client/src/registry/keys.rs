@@ -22,7 +22,7 @@ const MAX_ROUNDS: u32 = 1000;
 #[derive(Default)]
 pub(crate) struct Keys {
     pub(crate) ring: Keyring,
-    /// `None` until the log has its first key.
+    /// `None` until the log has its first key, and if these are not the newest keys.
     newest: Option<(Epoch, Secret)>,
 }
 
@@ -45,14 +45,33 @@ impl Log {
     }
 
     /// The keys of a private log, or `None` for a public one. They are fetched again if `is_enough` says no.
-    pub(crate) async fn keys(&self, is_enough: impl FnOnce(&Keyring) -> bool) -> Result<Option<Arc<Keys>>> {
+    pub(crate) async fn keys(&self, is_enough: impl Fn(&Keyring) -> bool) -> Result<Option<Arc<Keys>>> {
         if self.metadata().public {
             return Ok(None);
         }
-        let known = self.known_keys().lock().clone().filter(|keys| is_enough(&keys.ring));
-        match known {
-            None => Ok(Some(self.fetch_keys().await?.0)),
-            known => Ok(known),
+        if let Some(known) = self.known_keys().lock().clone().filter(|keys| is_enough(&keys.ring)) {
+            return Ok(Some(known));
+        }
+        match self.fetch_keys().await {
+            Err(lacking @ (Error::KeyPending { .. } | Error::Altered { .. })) => {
+                Ok(Some(self.older_keys().await?.filter(|keys| is_enough(&keys.ring)).ok_or(lacking)?))
+            }
+            fetched => Ok(Some(fetched?.0)),
+        }
+    }
+
+    /// The newest keys that open, of the epochs before the last. They only serve for reading, since each record commits
+    /// to its key. So a writer that was broken into cannot take the history away by making a bad key.
+    async fn older_keys(&self) -> Result<Option<Arc<Keys>>> {
+        let mut before = u32::MAX;
+        loop {
+            let (answer, _) = self.ask_with_epoch(&Question::OlderKey { log: self.at(), before }).await?;
+            let Claim::Key { wrapped: Some(wrapped), links } = &answer.claim else { return Ok(None) };
+            before = u32::try_from(links.len()).ok().filter(|epoch| *epoch < before).ok_or_else(other_answer)?;
+            let secret = wrapped.open(&self.client().0.identity, Purpose::Epoch(self.id(), before));
+            if let Some(ring) = secret.and_then(|secret| secret.keyring(links)) {
+                return Ok(Some(self.known_keys().lock().insert(Arc::new(Keys { ring, newest: None })).clone()));
+            }
         }
     }
 
@@ -78,6 +97,7 @@ impl Log {
     }
 
     async fn reconcile_keys(&self) -> Result<(Arc<Keys>, u64)> {
+        self.client().check_removals().await?;
         let mut given = 0;
         for _ in 0..MAX_ROUNDS {
             let (work, epoch) = self.ask_with_epoch(&Question::KeyWork(self.at())).await?;

@@ -8,6 +8,7 @@ mod keys;
 mod listing;
 mod proofs;
 mod registries;
+mod removals;
 mod sharing;
 mod users;
 
@@ -25,7 +26,7 @@ pub use invite::Joining;
 pub(crate) use keys::Keys;
 pub(crate) use listing::Listing;
 pub(crate) use proofs::Proofs;
-pub use sharing::{Access, Readers};
+pub use sharing::{Access, PatternShare, Readers};
 pub use users::{Device, Profile, User};
 
 use crate::link::{Channel, Failure};
@@ -86,7 +87,7 @@ impl Client {
 
     async fn submit_as(&self, user: Option<Ref>, op: Op, password: Option<Verifier>, what: &str) -> Result<Id> {
         let signed = SignedChange::new(self.network().await?, user, &self.0.identity.signing_key(), op);
-        signed.decode().map_err(Error::bad_input)?;
+        let change = signed.decode().map_err(Error::bad_input)?;
         let password = password.map(|password| encode(&password)).unwrap_or_default().into();
         let request = v1::SubmitRequest { change: encode(&signed).into(), password };
         let submit = |channel: Channel| {
@@ -94,7 +95,11 @@ impl Client {
             async move { channel.registry().submit(request).await }
         };
         match self.0.link.call(submit).await {
-            Ok(_) => Ok(signed.id()),
+            Ok(_) => {
+                // The change is made, whether or not this home can keep a note of it.
+                let _ = self.note_removal(&change, signed.id()).await;
+                Ok(signed.id())
+            }
             Err(Failure::Lost(_)) => Err(Error::Unknown(format!(
                 "the server was lost while it {what}\nhint: look whether it did; it is safe to try again"
             ))),

@@ -12,7 +12,7 @@ use vinelog_registry::{Id, Proved, Record};
 
 use super::forged;
 use crate::link::Channel;
-use crate::{Client, Result, blocking};
+use crate::{Client, Error, Result, blocking};
 
 const MAX_REMEMBERED_BYTES: usize = 64 << 20;
 /// A server that keeps citing more is not followed beyond this.
@@ -55,10 +55,13 @@ impl Client {
             missing.retain(|(_, id)| !fetched.contains_key(id) && !proved.contains_key(id));
             let asked = &missing[..missing.len().min(CHANGES_PER_REQUEST)];
             let Some((_, first)) = asked.first() else { break };
-            let (records, bytes) = self.fetch_records(asked).await?;
+            let (records, bytes) = self.fetch_records(asked, fetched_bytes > 0).await?;
             unsought.extend(records.into_iter().map(|record| (record.signed.id(), record)));
             fetched_bytes += bytes;
-            if !unsought.contains_key(first) || fetched_bytes > MAX_FETCHED_BYTES {
+            if fetched_bytes > MAX_FETCHED_BYTES {
+                return Err(Error::Failed("the proof of the server's answer is longer than 256 MiB".to_owned()));
+            }
+            if !unsought.contains_key(first) {
                 return Err(forged("the server cannot show a signed change for all that it says"));
             }
             wanted.extend(asked.iter().filter(|(_, id)| unsought.contains_key(id)));
@@ -68,9 +71,9 @@ impl Client {
         if is_few { check() } else { blocking(check).await }
     }
 
-    async fn fetch_records(&self, changes: &[(Id, Id)]) -> Result<(Vec<Record>, usize)> {
-        // What they cite is most likely known already, unless nothing is.
-        let (changes, with_cited) = (Bytes::from(encode(&changes)), self.0.proofs.0.lock().0.is_empty());
+    pub(super) async fn fetch_records(&self, changes: &[(Id, Id)], is_deeper: bool) -> Result<(Vec<Record>, usize)> {
+        // What they cite is most likely known already, unless nothing is or it was not the last time.
+        let (changes, with_cited) = (Bytes::from(encode(&changes)), is_deeper || self.0.proofs.0.lock().0.is_empty());
         let fetch = |channel: Channel| {
             let changes = changes.clone();
             async move { channel.registry().prove(v1::ProveRequest { changes, with_cited }).await }

@@ -84,6 +84,11 @@ impl Client {
         self.entries(registry, Kind::Group).await
     }
 
+    /// All logs of a registry, whoever owns them. Only its administrators may list them.
+    pub async fn all_logs(&self, registry: &str) -> Result<Vec<Entry>> {
+        self.entries(Some(registry), Kind::Log).await
+    }
+
     /// Enters a log in its registry, and gives a private one its first key.
     pub(crate) async fn register_log(&self, entry: rows::Entry) -> Result<Log> {
         let log = Log::new(self, entry.clone())?;
@@ -91,6 +96,7 @@ impl Client {
         let op = Op::CreateLog { registry: entry.at.registry, descriptor, written_by, writer_key };
         self.submit(op, &format!("created {}", entry.name)).await?;
         self.pin(&entry).await?;
+        log.accept_owner()?;
         // The log exists now. If this fails, whoever first writes it makes the key.
         let _ = log.hand_out_keys().await;
         Ok(log)

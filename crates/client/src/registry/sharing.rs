@@ -1,6 +1,6 @@
 //! Opening private logs to others, and closing them again.
 
-use vinelog_registry::{Kind, Op, Question, Ref, Shared, rows};
+use vinelog_registry::{Id, Kind, Op, Question, Ref, Shared, rows};
 
 use super::{Entry, other_answer};
 use crate::{Client, Error, Log, Notice, Result};
@@ -17,6 +17,16 @@ pub struct Readers {
     pub is_closed: bool,
     /// The users and groups that it is shared with, by its name or by a pattern.
     pub readers: Vec<Entry>,
+}
+
+/// A pattern that a user shares.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PatternShare {
+    /// The pattern.
+    pub pattern: String,
+    /// The user or group that it is shared with.
+    pub reader: String,
 }
 
 /// A way in which someone can still read a log.
@@ -39,13 +49,23 @@ impl Client {
         self.rekey(&logs).await
     }
 
-    /// Takes that back, and moves the logs to new keys. A pattern also ends the shares of single logs that it matches.
+    /// Takes that back, and moves the logs to new keys. A pattern ends the shares of all logs and patterns within it.
     /// Returns the ways in which the reader can still read any of the logs.
     pub async fn unshare(&self, log_or_pattern: &str, name: &str) -> Result<Vec<Access>> {
         let (what, logs) = self.shared(log_or_pattern).await?;
         let (reader, mut has_ended) = (self.find_principals(&[name]).await?[0], false);
         let mut shares = vec![what];
-        if matches!(shares[0], Shared::Pattern(..)) {
+        if let Shared::Pattern(registry, text) = shares[0].clone() {
+            let pattern = self.parse_pattern(&text)?;
+            // Only a `*` matches a `*`, so a pattern that matches another's text matches all that the other does.
+            let is_within =
+                |other: &str| self.parse_pattern(other).is_ok_and(|other| pattern.matches_folded(other.folded()));
+            let own = self
+                .patterns_in(registry)
+                .await?
+                .into_iter()
+                .filter(|(share, at)| *at == reader && is_within(&share.pattern));
+            shares = own.map(|(share, _)| Shared::Pattern(registry, share.pattern)).collect();
             shares.extend(logs.iter().map(|log| Shared::Log(log.at())));
         }
         for what in shares {
@@ -76,10 +96,33 @@ impl Client {
                 self.ask_pages(|from| Question::KeysDue { registry: registry.id, from }, take).await?;
             }
         }
-        for entry in &due {
-            self.pin(entry).await?;
+        let mut logs = Vec::new();
+        for entry in due {
+            let log = Log::new(self, entry)?;
+            if log.is_accepted()? {
+                self.pin(&log.as_entry()).await?;
+                logs.push(log);
+            }
         }
-        due.into_iter().map(|entry| Log::new(self, entry)).collect()
+        Ok(logs)
+    }
+
+    /// The patterns that this user shares, in all registries.
+    pub async fn pattern_shares(&self) -> Result<Vec<PatternShare>> {
+        let mut shares = Vec::new();
+        for registry in self.entries_of(self.network().await?, Kind::Group).await? {
+            shares.extend(self.patterns_in(registry.id).await?.into_iter().map(|(share, _)| share));
+        }
+        Ok(shares)
+    }
+
+    async fn patterns_in(&self, registry: Id) -> Result<Vec<(PatternShare, Ref)>> {
+        let (answer, me) = (self.ask(&Question::Patterns(registry)).await?, self.owner(None).await?);
+        let shares = answer.read(|view| view.all(rows::patterns(registry, &me)))?.into_iter();
+        let share = |(pattern, at): (String, Ref)| {
+            Ok(answer.name_of(&at)?.map(|reader| (PatternShare { pattern, reader }, at)))
+        };
+        shares.filter_map(|found| share(found).transpose()).collect()
     }
 
     /// What a share would open, and the private logs that this is today.
@@ -138,6 +181,10 @@ impl Log {
 
 impl std::fmt::Display for Access {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} can still be read through another share, with {}", self.log, self.through)
+        write!(
+            f,
+            "{} can still be read through another share, with {}; `vinelog shares` lists your patterns",
+            self.log, self.through
+        )
     }
 }

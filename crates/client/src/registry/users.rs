@@ -128,8 +128,10 @@ impl Client {
             };
             wanted.is_none_or(|wanted| (device.label == wanted && !wanted.is_empty()) || is_key(wanted))
         };
-        let hint =
-            format!("hint: `vinelog user show` lists the devices of {}; name one by its label or key", user.name);
+        let hint = format!(
+            "hint: `vinelog user show` lists the devices of {}; name one by the start of its key, with --device for a writer",
+            user.name
+        );
         match (&user.devices.iter().filter(fits).collect::<Vec<_>>()[..], wanted) {
             ([device], _) => Ok(Caller { user: at, device: device.key }),
             ([], None) => Err(Error::NotFound(format!("{} has no device\nhint: they must join first", user.name))),

@@ -73,16 +73,29 @@ impl Log {
         self.rewrite(|state| state.aside.clear()).await
     }
 
-    /// Drops all that the home keeps of a log that was deleted, its backlog included.
+    /// Drops all that the home keeps of a log that was deleted, or that this device was revoked from, its backlog included.
     pub async fn discard_deleted(&self) -> Result<()> {
         match self.head().await {
-            Err(Error::NotFound(_)) => self.forget().await,
+            Err(Error::NotFound(_) | Error::NotAllowed(_)) => self.forget().await,
             Err(error) => Err(error),
+            Ok(_) if self.client().ask_me().await?.is_none() => self.forget().await,
             Ok(_) => Err(Error::BadInput(format!("{} is not deleted", self.name()))),
         }
     }
 
     async fn open_writer(&self, sole: Option<File>) -> Result<Writer> {
+        if self.is_written_here() {
+            if !self.is_accepted()? {
+                return Err(Error::NotAllowed(format!(
+                    "{} belongs to another user, who would read what this home writes\n\
+                     hint: see who with `vinelog info`; if that is right, agree with `vinelog accept {}`",
+                    self.name(),
+                    self.id()
+                )));
+            }
+            // On a full disk, what waits must still drain.
+            let _ = self.accept_owner();
+        }
         let inbox = Arc::new(Inbox::new(self.name().to_string(), self.client().0.journal_limit_bytes));
         let (driver, bookmarks) = Driver::start(self, inbox.clone()).await?;
         Ok(Writer { inbox, driver, bookmarks, _sole: sole })

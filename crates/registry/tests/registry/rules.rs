@@ -1,7 +1,7 @@
 //! The rules that depend on time, on order, or on a forger.
 
 use vinelog_core::{Identity, encode};
-use vinelog_registry::{Caller, Op, Refusal, Role, SignedChange, admit, prove};
+use vinelog_registry::{Caller, Kind, Op, Ref, Refusal, Role, SignedChange, admit, prove};
 
 use crate::world::{Person, World};
 
@@ -67,6 +67,9 @@ fn the_last_administrator_cannot_go_in_any_way() {
     for op in leave(&admin) {
         assert!(world.by_admin(op).unwrap_err().to_string().contains("last administrator"));
     }
+    let disguised =
+        Caller { user: Ref { kind: Kind::Group, ..admin.at }, device: admin.identity.signing_key().public() };
+    assert!(matches!(world.by_admin(Op::Revoke(disguised)), Err(Refusal::Invalid(_))));
     let heir = world.user(world.main, "heir@main");
     world.by_admin(Op::Add { group, role: Role::Owner, members: vec![heir.at] }).unwrap();
     world.by_admin(leave(&admin)[0].clone()).unwrap();
@@ -122,4 +125,20 @@ fn no_change_proves_without_each_right_behind_it_or_with_a_changed_byte() {
                 .is_none_or(|forged| prove(world.network, &forged, all()).is_err())
         );
     }
+}
+
+#[test]
+fn nobody_can_make_a_proof_as_long_as_they_like() {
+    let mut world = World::new();
+    let (alice, bob) = (world.user(world.main, "alice@main"), world.user(world.main, "bob@main"));
+    let group = world
+        .by(&alice, Op::CreateGroup { registry: world.main, name: "g@main".into() })
+        .unwrap()
+        .of(Kind::Group, world.main);
+    let refusal = [(&alice, &bob), (&bob, &alice)].iter().cycle().take(200).find_map(|(owner, heir)| {
+        let handed = world.by(owner, Op::Add { group, role: Role::Owner, members: vec![heir.at; 1000] });
+        handed.and_then(|_| world.by(owner, Op::Remove { group, role: Role::Owner, members: vec![owner.at] })).err()
+    });
+    assert!(refusal.unwrap().to_string().contains("rests on more than"));
+    world.by_admin(Op::Delete(group)).unwrap();
 }
