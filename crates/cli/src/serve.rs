@@ -20,6 +20,7 @@ use crate::signals;
 const SERVER_NAME: &str = "server-1";
 
 pub(crate) async fn serve(Serve { data, listen }: Serve) -> Outcome {
+    limit_arenas();
     log_to_stderr();
     let (home, stop) = (Home::from_env()?, signals::stop(Duration::MAX)?);
     let path = data_folder(data)?;
@@ -66,6 +67,17 @@ pub(crate) fn fsck(data: Option<PathBuf>, console: Console) -> Outcome {
 
 fn data_folder(given: Option<PathBuf>) -> Outcome<PathBuf> {
     given.map_or_else(|| Ok(Home::from_env()?.path().join("server")), Ok)
+}
+
+/// glibc gives threads up to eight arenas a core. A cache that many threads fill then grows in each of them, and the
+/// server takes several times the memory that it uses.
+#[allow(unsafe_code)]
+fn limit_arenas() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes no pointer, and sets this limit under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 4);
+    }
 }
 
 fn log_to_stderr() {

@@ -140,7 +140,8 @@ impl Link {
     async fn dial_any(&self) -> Result<Channel> {
         let remembered = self.home.network()?.map(|network| network.addresses()).unwrap_or_default();
         let mut failure = Error::Unreachable(format!(
-            "{} knows no server\nhint: start one with `vinelog serve`, join one with `vinelog join INVITE`, or name one with --server",
+            "{} knows no server\n\
+             hint: start one with `vinelog serve`, join one with `vinelog join INVITE`, or name one with --server",
             self.home.path().display()
         ));
         for address in if self.addresses.is_empty() { &remembered } else { &self.addresses } {

@@ -79,8 +79,8 @@ fn fold(text: &str) -> String {
 /// Whether a character is invisible, or reorders or breaks the text around it, so that one name could pass for another.
 /// The two joiners are not among them, since some scripts need those.
 pub fn disrupts(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+    let is_invisible = matches!(c, '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}');
+    c.is_control() || is_invisible || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
 }
 
 fn fault(part: &str, stars: bool) -> Option<&'static str> {

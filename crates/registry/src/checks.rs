@@ -103,7 +103,8 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
         (Op::Invite { user, invite }, _) => {
             exists_as(view, user, Kind::User)?;
             let message = format!(
-                "{} has joined\nhint: `vinelog device add` on a device of theirs invites another; with none left, remove the user and add them anew",
+                "{} has joined\nhint: `vinelog device add` on a device of theirs invites another; \
+                 with none left, remove the user and add them anew",
                 view.name_of(user)
             );
             require(

@@ -32,7 +32,9 @@ pub(crate) async fn registry(client: &Client, command: Registry, console: Consol
             while let Some(events) = history.next_page().await? {
                 for event in events {
                     let (n, time, author, change) = (event.n, event.time.to_string(), event.author, event.description);
-                    let json = json!({ "n": n, "time": time, "author": author, "device": event.device, "change": change, "id": event.id });
+                    let json = json!({
+                        "n": n, "time": time, "author": author, "device": event.device, "change": change, "id": event.id
+                    });
                     console.result(format!("{n}\t{:.0}\t{author}\t{change}", event.time), json)?;
                 }
             }

@@ -101,8 +101,12 @@ async fn a_writer_learns_what_another_process_did_with_its_records() {
     let log = net.client().create("a", NewLog::default()).await.unwrap();
     let copy = net.copy_of_home("copy");
     let writer = log.writer().await.unwrap();
-    // Until then, the writer has yet to let go of the journal.
-    let settle = || tokio::time::sleep(Duration::from_millis(300));
+    let lock = std::fs::File::open(net.home.join(format!("logs/{}/journal/lock", log.id()))).unwrap();
+    let settle = async || {
+        while lock.try_lock().is_err() || lock.unlock().is_err() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
 
     net.stop();
     assert!(matches!(writer.append("1").await, Err(Error::Journaled { .. })));
