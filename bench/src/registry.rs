@@ -94,21 +94,28 @@ async fn changes(admin: &Client, users: usize, figures: &mut Figures) -> Result<
 async fn access(admin: &Client, reader: &Client, rounds: u32, load: &Load, figures: &mut Figures) -> Result<()> {
     let mut ratios: [Vec<f64>; 3] = Default::default();
     for round in 0..3 * rounds {
-        let mut costs = [[0.0; 3]; 2];
+        let (mut costs, mut logs) = ([[0.0; 3]; 2], Vec::new());
         for side in [round as usize % 2, 1 - round as usize % 2] {
             let (name, reader) = [("own", admin), ("shared", reader)][side];
             let log = admin.create(name, NewLog::default()).await?;
             if side == 1 {
                 admin.share(name, &group(0)).await?;
             }
-            let appends_per_s = per_second(load.records, pipeline(&log, load)).await?;
-            let replayed_per_s =
-                per_second(load.records, replay(&reader.log(&log.id().to_string()).await?, load, load.records)).await?;
-            let (writer, few) = (log.writer().await?, Load::new(1, load.singles.div_ceil(10)));
-            let single_us = few.single_us(async |index| Ok(writer.append(load.record(index)).await.map(drop)?)).await?;
+            costs[side][0] = 1.0 / per_second(load.records, pipeline(&log, load)).await?;
+            let as_read = reader.log(&log.id().to_string()).await?;
+            costs[side][1] = 1.0 / per_second(load.records, replay(&as_read, load, load.records)).await?;
+            logs.push((side, log.writer().await?, log, Vec::new()));
+        }
+        // The two take turns, since the machine's speed drifts by more than is to be measured.
+        for index in 0..load.singles.div_ceil(10) {
+            for (_, writer, _, times_us) in &mut logs {
+                timed(times_us, writer.append(load.record(index))).await?;
+            }
+        }
+        for (side, writer, log, times_us) in logs {
+            costs[side][2] = median(times_us);
             writer.close().await?;
             log.delete().await?;
-            costs[side] = [1.0 / appends_per_s, 1.0 / replayed_per_s, single_us];
         }
         (0..3).for_each(|figure| ratios[figure].push(costs[1][figure] / costs[0][figure]));
     }

@@ -45,8 +45,8 @@ fn an_invite_expires_and_can_be_replaced() {
 fn any_name_is_refused_at_once_or_survives_everything() {
     let mut net = Net::start();
     let longest = "é".repeat(127);
-    let names =
-        ["Zoë Straße", "../../x", "-rf", "a,b;c", "=1+1", "'\"$(x)`\\", "好/名.字", "👩‍🔬", "İ", "%00", longest.as_str()];
+    let scripts = ["Zoë Straße", "好/名.字", "👩\u{200d}🔬", "İ", longest.as_str()];
+    let names = [&scripts[..], &["../../x", "-rf", "a,b;c", "=1+1", "'\"$(x)`\\", "%00"]].concat();
     net.ok(&["group", "create", "all"]);
     for (n, name) in names.iter().enumerate() {
         let (registry, full) = (format!("{name}{n:x}"), format!("{name}@{name}{n:x}"));
