@@ -91,7 +91,8 @@ impl Home {
         if let Some(me) = self.network()?.and_then(|network| network.me).filter(|me| me.at.id == user) {
             return Ok(me.first == first);
         }
-        let (path, cell) = (self.0.join("people").join(user.to_string()), self.first_device(user));
+        let path = self.first_device_path(user);
+        let cell = Cell::new(path.clone());
         let mut known = cell.get()?;
         if known.is_none() {
             make_parent(&path)?;
@@ -105,18 +106,18 @@ impl Home {
 
     /// Forgets a user's first device.
     pub(crate) fn distrust_first_device(&self, user: Id) -> Result<()> {
-        let path = self.0.join("people").join(user.to_string());
+        let path = self.first_device_path(user);
         if_present(fs::remove_file(&path), &path).map(drop)
     }
 
     /// The owner for whom this home has agreed to write the log of this name.
     pub(crate) fn writes_for(&self, name: &Name) -> Result<Option<Id>> {
-        Cell::new(self.0.join("writes").join(file_name(name.folded()))).get()
+        Cell::new(self.writes_path(name)).get()
     }
 
     /// This outlasts the log, so that nobody gets its later records by taking over its name.
     pub(crate) fn agree_to_write(&self, name: &Name, owner: Id) -> Result<()> {
-        let path = self.0.join("writes").join(file_name(name.folded()));
+        let path = self.writes_path(name);
         if self.writes_for(name)? == Some(owner) {
             Ok(())
         } else {
@@ -173,8 +174,12 @@ impl Home {
         self.0.join("logs").join(id.to_string())
     }
 
-    fn first_device(&self, user: Id) -> Cell<PublicKey> {
-        Cell::new(self.0.join("people").join(user.to_string()))
+    fn first_device_path(&self, user: Id) -> PathBuf {
+        self.0.join("people").join(user.to_string())
+    }
+
+    fn writes_path(&self, name: &Name) -> PathBuf {
+        self.0.join("writes").join(file_name(name.folded()))
     }
 }
 

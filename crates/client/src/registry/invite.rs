@@ -64,7 +64,7 @@ impl Client {
 
     /// An invite with which another device becomes this same user. It replaces any that is unused.
     pub async fn invite_device(&self, valid_for: Duration) -> Result<String> {
-        let me = self.me().await?.ok_or_else(stranger)?;
+        let me = self.author().await?;
         self.invite(me.at, valid_for, Some(me.first)).await
     }
 

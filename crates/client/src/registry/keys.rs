@@ -75,11 +75,15 @@ impl Log {
         }
     }
 
+    /// The keys that were fetched last, if their newest epoch is this.
+    fn known_keys_of(&self, epoch: Option<Epoch>) -> Option<Arc<Keys>> {
+        self.known_keys().lock().clone().filter(|keys| keys.epoch() == epoch)
+    }
+
     async fn fetch_keys(&self) -> Result<(Arc<Keys>, u64)> {
         let (answer, epoch) = self.ask_with_epoch(&Question::Key(self.at())).await?;
         let Claim::Key { wrapped, links } = &answer.claim else { return Err(other_answer()) };
-        let known = self.known_keys().lock().clone().filter(|keys| keys.epoch() == epoch);
-        let keys = match (known, epoch, wrapped) {
+        let keys = match (self.known_keys_of(epoch), epoch, wrapped) {
             (Some(keys), ..) => keys,
             (None, None, _) => Arc::default(),
             (None, Some(_), None) => return Err(Error::KeyPending { log: self.name().to_string() }),
@@ -102,8 +106,7 @@ impl Log {
         for _ in 0..MAX_ROUNDS {
             let (work, epoch) = self.ask_with_epoch(&Question::KeyWork(self.at())).await?;
             let Claim::KeyWork { needs_epoch, lacking } = &work.claim else { return Err(other_answer()) };
-            let known = self.known_keys().lock().clone().filter(|keys| keys.epoch() == epoch);
-            let keys = match known {
+            let keys = match self.known_keys_of(epoch) {
                 Some(keys) => keys,
                 None if epoch.is_none() => Arc::default(),
                 None => self.fetch_keys().await?.0,

@@ -29,6 +29,7 @@ pub(crate) use proofs::Proofs;
 pub use sharing::{Access, PatternShare, Readers};
 pub use users::{Device, Profile, User};
 
+use crate::home::Me;
 use crate::link::{Channel, Failure};
 use crate::{Client, Error, Result};
 
@@ -81,7 +82,7 @@ impl Client {
 
     /// Makes a change as this home's user, and returns its id. `what` completes "the server was lost while it …".
     async fn submit(&self, op: Op, what: &str) -> Result<Id> {
-        let me = self.me().await?.ok_or_else(stranger)?;
+        let me = self.author().await?;
         self.submit_as(Some(me.at), op, None, what).await
     }
 
@@ -110,6 +111,11 @@ impl Client {
                 _ => Failure::Refused(refusal, message).into(),
             }),
         }
+    }
+
+    /// The user as whom this home signs changes. A stranger can sign none.
+    async fn author(&self) -> Result<Me> {
+        self.me().await?.ok_or_else(stranger)
     }
 
     async fn network(&self) -> Result<Id> {

@@ -6,7 +6,7 @@ use vinelog_core::{Descriptor, LogId, Metadata, Name, Retention, SigningKey};
 use vinelog_registry::rows::{self, LogEntry};
 use vinelog_registry::{Caller, GV, Id, Kind, Op, Question, Role};
 
-use super::{Entry, other_answer, stranger};
+use super::{Entry, other_answer};
 use crate::{Client, Error, Log, NewLog, Result};
 
 impl Client {
@@ -16,7 +16,7 @@ impl Client {
         if matches!(keep, Retention::Seconds(0) | Retention::Bytes(0)) {
             return Err(Error::bad_input("a log must keep its records for at least 1 second, or at least 1 byte"));
         }
-        let me = Caller { user: self.me().await?.ok_or_else(stranger)?.at, device: self.0.key };
+        let me = Caller { user: self.author().await?.at, device: self.0.key };
         let (written_by, reader) = match writer {
             Some(writer) => self.writing_device(&writer, device.as_deref()).await?,
             None => (me, self.0.identity.reader_key()),

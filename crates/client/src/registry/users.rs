@@ -143,7 +143,7 @@ impl Client {
     async fn user_or_me(&self, name: Option<&str>) -> Result<Ref> {
         match name {
             Some(name) => Ok(self.find(name, &[Kind::User]).await?.at),
-            None => Ok(self.me().await?.ok_or_else(stranger)?.at),
+            None => Ok(self.author().await?.at),
         }
     }
 
