@@ -8,6 +8,7 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Raft, ServerState, SnapshotPolicy};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use vinelog_disk::Disk;
 use vinelog_registry::{Command, Id, Refusal};
 use vinelog_tables::Tables;
@@ -19,7 +20,8 @@ use crate::types::{LOG, LogId, MARKS, Proposal, ROWS, Types, mark};
 use crate::{Place, SubmitError};
 
 const CACHE_BYTES: usize = 16 << 20;
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long any call to Raft is waited for. After a failed write, one may never be answered.
+const RAFT_TIMEOUT: Duration = Duration::from_secs(30);
 const VERSION: u32 = 1;
 
 pub(crate) struct Replica {
@@ -58,8 +60,11 @@ impl Replica {
             .running()
             .await
             .map_err(|error| Refusal::Unknown(format!("the registry takes no changes now: {error}")))?;
-        let written =
-            raft.client_write(Proposal(command)).await.map_err(|error| SubmitError::InDoubt(error.to_string()))?;
+        let Ok(written) = timeout(RAFT_TIMEOUT, raft.client_write(Proposal(command))).await else {
+            self.stop().await;
+            return Err(SubmitError::InDoubt("Raft did not answer".to_owned()));
+        };
+        let written = written.map_err(|error| SubmitError::InDoubt(error.to_string()))?;
         Ok(written.data?)
     }
 
@@ -69,22 +74,19 @@ impl Replica {
         if let Some(raft) = slot.as_ref().filter(|raft| raft.metrics().borrow_watched().running_state.is_ok()) {
             return Ok(raft.clone());
         }
-        if let Some(stopped) = slot.take() {
-            let _ = stopped.shutdown().await;
-        }
+        shut_down(&mut slot).await?;
         let raft = Raft::new(self.node, config()?, NoPeers, Log(self.tables.clone()), self.machine.clone()).await;
         let raft = raft.map_err(io::Error::other)?;
-        if let Err(error) = self.lead(&raft).await {
-            let _ = raft.shutdown().await;
+        let led = timeout(RAFT_TIMEOUT, self.lead(slot.insert(raft.clone()))).await;
+        if let Err(error) = led.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            shut_down(&mut slot).await?;
             return Err(io::Error::other(error));
         }
-        Ok(slot.insert(raft).clone())
+        Ok(raft)
     }
 
     pub(crate) async fn stop(&self) {
-        if let Some(raft) = self.raft.lock().await.take() {
-            let _ = raft.shutdown().await;
-        }
+        let _ = shut_down(&mut *self.raft.lock().await).await;
     }
 
     async fn lead(&self, raft: &Raft<Types, Machine>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
@@ -97,7 +99,7 @@ impl Replica {
             let is_applied = metrics.last_applied.map(|applied| applied.index()) == metrics.last_log_index;
             metrics.running_state.is_err() || (metrics.state == ServerState::Leader && is_applied)
         };
-        Ok(raft.wait(Some(START_TIMEOUT)).metrics(is_ready, "start").await?.running_state?)
+        Ok(raft.wait(Some(RAFT_TIMEOUT)).metrics(is_ready, "start").await?.running_state?)
     }
 
     fn new(place: &Place, registry: Id, tables: Tables) -> Self {
@@ -105,6 +107,15 @@ impl Replica {
         let machine = Machine { tables: tables.clone(), network: place.network, registry, on_change };
         Self { tables, machine, node: place.node, raft: Mutex::default() }
     }
+}
+
+/// A node that does not stop stays in its slot, so that no second one is started on the same file.
+async fn shut_down(slot: &mut Option<Raft<Types, Machine>>) -> io::Result<()> {
+    if let Some(raft) = slot {
+        let _ = timeout(RAFT_TIMEOUT, raft.shutdown()).await?;
+    }
+    *slot = None;
+    Ok(())
 }
 
 /// The registries that have a file. One that a later release wrote is an error.
