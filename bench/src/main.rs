@@ -1,14 +1,21 @@
-//! Measures Vinelog beside NATS JetStream and Redis streams, each started on loopback and storing to the same disk.
+//! Measures Vinelog beside NATS JetStream, Redis and Postfix, each started on loopback and storing to the same disk.
 
+mod churn;
 mod load;
+mod mail;
 mod nats;
+mod network;
+mod postfix;
 mod process;
 mod redis;
 mod registry;
 mod report;
+mod shares;
+mod values;
 mod vinelog;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -16,7 +23,7 @@ use clap::{Parser, ValueEnum};
 use crate::load::Load;
 use crate::report::Report;
 
-/// Vinelog beside NATS JetStream and Redis streams
+/// Vinelog beside NATS JetStream, Redis and Postfix
 #[derive(Parser)]
 struct Args {
     /// Each figure is the median of this many rounds
@@ -34,8 +41,8 @@ struct Args {
     /// Users in the registry, which also gets a tenth as many groups
     #[arg(long, default_value_t = 100_000)]
     users: usize,
-    /// Run only these parts
-    #[arg(long, value_delimiter = ',', default_value = "vinelog,nats,redis,footprint,registry")]
+    /// Run only these parts [default: all]
+    #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
     /// A folder on the disk to measure [default: beside this program]
     #[arg(long)]
@@ -49,38 +56,100 @@ enum Part {
     Redis,
     Footprint,
     Registry,
+    Network,
+    Crowd,
+    Admission,
+    Puts,
+    Discovery,
+    Flood,
+    Churn,
+    Shares,
+    Smtp,
+    Group,
+    Waiting,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let args = Args::parse();
-    let binaries = std::env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
-    let (binary, load) = (binaries.join("vinelog"), Load::new(args.records, args.singles));
-    let folder = || tempfile::tempdir_in(args.dir.as_ref().unwrap_or(&binaries));
     let mut report = Report::default();
+    // What was measured before a part failed is still worth having.
+    let outcome = measure(&Args::parse(), &mut report).await;
+    print!("{report}");
+    outcome
+}
+
+async fn measure(args: &Args, report: &mut Report) -> Result<()> {
+    let binaries = std::env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
+    let (binary, load) = (binaries.join("vinelog"), Arc::new(Load::new(args.records, args.singles)));
+    let runs = |part| args.only.is_empty() || args.only.contains(&part);
+    let folder = || tempfile::tempdir_in(args.dir.as_ref().unwrap_or(&binaries));
+    // This measures its own memory, so it comes before any is freed.
+    if runs(Part::Admission) {
+        eprintln!("admission");
+        report.others.extend(values::admission(args.rounds)?);
+    }
     for round in 1..=args.rounds {
         eprintln!("round {round} of {}", args.rounds);
         report.sync_us.push(load::sync_us(folder()?.path())?);
-        if args.only.contains(&Part::Vinelog) {
+        if runs(Part::Vinelog) {
             report.vinelog.push(vinelog::round(&binary, folder()?.path(), &load).await.context("Vinelog")?);
         }
-        if args.only.contains(&Part::Nats) {
+        if runs(Part::Nats) {
             report.nats.push(nats::round(folder()?.path(), &load).await.context("NATS")?);
         }
-        if args.only.contains(&Part::Redis) {
+        if runs(Part::Redis) {
             report.redis.push(redis::round(folder()?.path(), &load).await.context("Redis")?);
         }
     }
-    if args.only.contains(&Part::Footprint) {
+    if runs(Part::Footprint) {
         eprintln!("memory and disk");
         let load = Load::new(args.footprint_records, 0);
         let private = vinelog::footprint(&binary, folder()?.path(), &load, false).await?;
         report.footprints = Some((private, vinelog::footprint(&binary, folder()?.path(), &load, true).await?));
     }
-    if args.only.contains(&Part::Registry) {
+    if runs(Part::Registry) {
         eprintln!("the registry");
-        report.registry = registry::run(&binary, folder()?.path(), args.users, args.rounds, &load).await?;
+        report.others.extend(registry::run(&binary, folder()?.path(), args.users, args.rounds, &load).await?);
     }
-    print!("{report}");
+    if runs(Part::Network) {
+        eprintln!("three servers");
+        report.others.extend(network::run(&binary, &folder, args.rounds, &load).await?);
+    }
+    if runs(Part::Crowd) {
+        eprintln!("fifty servers");
+        report.others.extend(network::crowd(&binary, folder()?.path()).await?);
+    }
+    if runs(Part::Puts) {
+        eprintln!("puts");
+        report.others.extend(values::puts(&binary, &folder, args.rounds, &load).await?);
+    }
+    if runs(Part::Discovery) {
+        eprintln!("service discovery");
+        report.others.extend(values::discovery(&binary, folder()?.path()).await?);
+    }
+    if runs(Part::Flood) {
+        eprintln!("a flood");
+        report.others.extend(values::flood(&binary, &folder, args.rounds, &load).await?);
+    }
+    if runs(Part::Churn) {
+        eprintln!("thirty servers");
+        report.others.extend(churn::run(&binary, folder()?.path()).await?);
+    }
+    if runs(Part::Shares) {
+        eprintln!("shares");
+        report.others.extend(shares::run(&binary, folder()?.path()).await?);
+    }
+    if runs(Part::Smtp) {
+        eprintln!("SMTP");
+        report.others.extend(mail::smtp(&binary, &folder, args.rounds).await?);
+    }
+    if runs(Part::Group) {
+        eprintln!("mail to a group");
+        report.others.extend(mail::group(&binary, folder()?.path(), args.rounds).await?);
+    }
+    if runs(Part::Waiting) {
+        eprintln!("a million messages");
+        report.others.extend(mail::memory(&binary, folder()?.path()).await?);
+    }
     Ok(())
 }

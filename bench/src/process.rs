@@ -1,7 +1,10 @@
 //! A server in a process of its own.
 
-use std::net::{TcpListener, TcpStream};
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +21,7 @@ pub(crate) struct Process {
 impl Process {
     /// Runs the command that `for_port` makes for a free port, and waits until that takes connections.
     pub(crate) fn start(mut command: Command, for_port: impl FnOnce(&mut Command, &str)) -> Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let address = free_address()?;
         for_port(&mut command, &address.port().to_string());
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let child = child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -33,15 +36,31 @@ impl Process {
         Ok(process)
     }
 
+    /// Runs `vinelog serve` with a home of its own, and waits until it is ready.
+    pub(crate) fn serve(binary: &Path, home: &Path, flags: &[&str]) -> Result<Self> {
+        let mut command = Command::new(binary);
+        command.env("VINELOG_HOME", home).args(["serve", "--listen", "127.0.0.1:0"]).args(flags);
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("cannot run vinelog")?;
+        let mut process = Self { child, address: String::new() };
+        let line = BufReader::new(process.child.stdout.take().context("no output")?)
+            .lines()
+            .next()
+            .context("vinelog did not start")??;
+        process.address = line.trim_start_matches("ready ").to_owned();
+        Ok(process)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// The most memory that the process has had resident.
     pub(crate) fn peak_bytes(&self) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        memory_bytes(&self.child.id().to_string(), "VmHWM:")
     }
 
     pub(crate) fn stop(mut self) -> Result<()> {
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
         ensure!(self.child.wait()?.success(), "the server did not stop cleanly");
         Ok(())
     }
@@ -53,4 +72,22 @@ impl Drop for Process {
         // What one system left unsynced must not be written during the next one's turn.
         rustix::fs::sync();
     }
+}
+
+/// Its port is below those that connections are given, so none takes it before a server does.
+pub(crate) fn free_address() -> Result<SocketAddr> {
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
+    let bind = |_| TcpListener::bind(("127.0.0.1", NEXT_PORT.fetch_add(1, Ordering::Relaxed))).ok();
+    Ok((0..1000).find_map(bind).context("no port is free")?.local_addr()?)
+}
+
+/// The memory that this process has resident.
+pub(crate) fn resident_bytes() -> Result<u64> {
+    memory_bytes("self", "VmRSS:")
+}
+
+fn memory_bytes(process: &str, field: &str) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the kernel does not tell")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
 }

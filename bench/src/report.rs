@@ -14,7 +14,8 @@ pub(crate) struct Report {
     pub(crate) redis: Vec<Round>,
     /// Of a private log, and of a public one.
     pub(crate) footprints: Option<(Footprint, Footprint)>,
-    pub(crate) registry: Figures,
+    /// Of the registry and of networks.
+    pub(crate) others: Figures,
 }
 
 type Figure = fn(&Round) -> Option<f64>;
@@ -78,7 +79,7 @@ impl fmt::Display for Report {
             spread(self.sync_us.clone())
         )?;
         let logs = self.targets().into_iter().map(|(label, value, target)| (label, value, Some(target)));
-        for (label, value, target) in logs.chain(self.registry.clone()).filter(|(_, value, _)| !value.is_nan()) {
+        for (label, value, target) in logs.chain(self.others.clone()).filter(|(_, value, _)| !value.is_nan()) {
             let verdict = |is_met| if is_met { "met" } else { "MISSED" };
             match target {
                 Some(Target::AtLeast(bound)) => {

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use vinelog_client::{Client, Home, Log, NewLog, Options, Query};
@@ -55,9 +54,7 @@ pub(crate) async fn footprint(binary: &Path, folder: &Path, load: &Load, is_publ
 }
 
 pub(crate) async fn start(binary: &Path, folder: &Path) -> Result<(Process, Client)> {
-    let server = Process::start(Command::new(binary), |command, port| {
-        command.env("VINELOG_HOME", folder).args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
-    })?;
+    let server = Process::serve(binary, folder, &[])?;
     let client = Client::with(Options::new(Home::at(folder)).servers(&server.address).on_notice(drop))?;
     client.ping().await?;
     Ok((server, client))

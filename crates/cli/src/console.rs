@@ -35,6 +35,11 @@ pub(crate) fn print(bytes: &[u8]) -> Outcome {
     written.and_then(|()| out.flush()).map_err(Failure::output)
 }
 
+/// Whether a person is likely to read standard output.
+pub(crate) fn shows_output() -> bool {
+    io::stdout().is_terminal()
+}
+
 /// Writes a message to standard error.
 pub(crate) fn tell(label: &str, message: impl Display) {
     let _ = io::stderr().write_all(escaped(format!("{label}: {message}\n").as_bytes()).as_bytes());
@@ -84,7 +89,8 @@ pub(crate) fn read_file(path: &Path, what: &str, limit_bytes: usize) -> Outcome<
     open(path)?.take(limit_bytes as u64 + 1).read_to_end(&mut bytes).map_err(Failure::at(path))?;
     if bytes.len() > limit_bytes {
         let limit = bytesize::ByteSize(limit_bytes as u64);
-        return Err(Failure::bad_input(format!("{} is longer than {limit}, the limit for {what}", path.display())));
+        let source = if path == "-" { Path::new("standard input") } else { path };
+        return Err(Failure::bad_input(format!("{} is longer than {limit}, the limit for {what}", source.display())));
     }
     Ok(bytes)
 }

@@ -63,6 +63,12 @@ impl From<Error> for Failure {
 
 impl From<ServerError> for Failure {
     fn from(error: ServerError) -> Self {
-        if matches!(error, ServerError::Empty(_)) { Self::bad_input(error) } else { Self::other(error) }
+        let kind = match error {
+            ServerError::Empty(_) | ServerError::BadInput(_) => ErrorKind::BadInput,
+            ServerError::NotAllowed(_) | ServerError::Removed => ErrorKind::NotAllowed,
+            ServerError::TryLater(_) => ErrorKind::TryLater,
+            _ => ErrorKind::Other,
+        };
+        Self::Error(kind, error.to_string())
     }
 }

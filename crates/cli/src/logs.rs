@@ -11,13 +11,14 @@ use crate::console::{self, Console, counted};
 use crate::failure::{Failure, Outcome};
 
 pub(crate) async fn create(client: &Client, args: Create, console: Console) -> Outcome {
-    let Create { name, public, meta, keep, writer, device } = args;
+    let Create { name, public, meta, keep, replicas, writer, device } = args;
     let mut keys = HashSet::new();
     if let Some((key, _)) = meta.iter().find(|(key, _)| !keys.insert(key)) {
         return Err(Failure::bad_input(format!("--meta gives {key:?} twice")));
     }
     let new = meta.into_iter().fold(NewLog::default(), |new, (key, value)| new.meta(key, value));
     let new = if let Some(writer) = writer { new.writer(writer, device) } else { new };
+    let new = replicas.into_iter().fold(new, NewLog::replicas);
     let (new, is_first) = (new.keep(keep.unwrap_or_default()), !client.knows_logs()?);
     let log = client.create(&name, if public { new.public() } else { new }).await?;
     if is_first {
@@ -61,6 +62,19 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         lines.splice(2..2, [("owner", name(&people.owner)), ("writer", writer)]);
     }
     lines.extend(readers.iter().flatten().map(|reader| ("shared with", (*reader).to_owned())));
+    let replicas = log.replicas().await?;
+    lines.extend(replicas.iter().map(|replica| {
+        let state = match replica.size {
+            None => "does not answer".to_owned(),
+            Some(size) if size < info.size => format!("{}, {} behind", counted(size, "record"), info.size - size),
+            Some(size) => counted(size, "record"),
+        };
+        (if replica.counts { "replica" } else { "copy" }, format!("{}: {state}", replica.server))
+    }));
+    let replicas_json = |counts: bool| {
+        let these = replicas.iter().filter(|replica| replica.counts == counts);
+        these.map(|replica| json!({ "server": replica.server, "size": replica.size })).collect::<Vec<_>>()
+    };
     let text = lines.iter().map(|(label, value)| format!("{label:13}{value}\n")).collect::<String>()
         + "\n"
         + info.checkpoint.trim_end();
@@ -76,6 +90,8 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         "writer": people.as_ref().map(|people| &people.writer),
         "closed": people.as_ref().map(|people| people.is_closed),
         "readers": readers,
+        "replicas": replicas_json(true),
+        "copies": replicas_json(false),
         "verifier_key": log.verifier_key(),
         "checkpoint": info.checkpoint,
     });
@@ -106,18 +122,31 @@ pub(crate) async fn verify(log: &Log, console: Console) -> Outcome {
 }
 
 pub(crate) async fn trust(client: &Client, source: &str, console: Console) -> Outcome {
-    for name in if source.contains('*') { client.pinned_names(source)? } else { vec![source.to_owned()] } {
-        let size = match client.trust(&name).await {
-            Ok(Some(log)) => Some(log.info().await?.size),
-            Ok(None) => None,
-            Err(Error::NotFound(_) | Error::NotAllowed(_)) if source.contains('*') => continue,
-            Err(error) => return Err(error.into()),
-        };
-        let records = size.map(|size| format!(", with {}", counted(size, "record"))).unwrap_or_default();
-        console
-            .result(format!("{name}: accepted as the server has it{records}"), json!({ "name": name, "size": size }))?;
+    if !source.contains('*') {
+        return accept(client, source, console).await?;
     }
-    Ok(())
+    let mut failed = None;
+    for name in client.pinned_names(source)? {
+        match accept(client, &name, console).await {
+            Ok(printed) => printed?,
+            Err(Error::NotFound(_) | Error::NotAllowed(_)) => {}
+            Err(error @ Error::Unreachable(_)) if client.ping().await.is_err() => return Err(error.into()),
+            Err(error) => {
+                console::tell("error", format!("{name}: {error}"));
+                failed = Some(Failure::Told(error.kind()));
+            }
+        }
+    }
+    failed.map_or(Ok(()), Err)
+}
+
+async fn accept(client: &Client, name: &str, console: Console) -> Result<Outcome, Error> {
+    let size = match client.trust(name).await? {
+        Some(log) => Some(log.info().await?.size),
+        None => None,
+    };
+    let records = size.map(|size| format!(", with {}", counted(size, "record"))).unwrap_or_default();
+    Ok(console.result(format!("{name}: accepted as the server has it{records}"), json!({ "name": name, "size": size })))
 }
 
 pub(crate) async fn delete(client: &Client, log: &str, is_confirmed: bool) -> Outcome {

@@ -5,20 +5,24 @@ mod args;
 mod backlog;
 mod console;
 mod failure;
+mod handover;
 mod import;
 mod key;
 mod logs;
+mod mail;
 mod read;
 mod receipt;
 mod registry;
 mod serve;
+mod servers;
 mod signals;
-mod values;
+mod store;
+mod usage;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use vinelog_client::{Client, Options};
+use vinelog_client::{Client, Home, Options};
 
 use crate::args::{Cli, Command};
 use crate::console::Console;
@@ -38,15 +42,24 @@ async fn main() -> ExitCode {
 
 async fn run(Cli { command, server, json }: Cli) -> Outcome {
     let console = Console { json };
+    // A home that has no network is given a neighbour's only for what a stranger can do.
+    let is_reading = matches!(
+        command,
+        Command::Read(_) | Command::Info { .. } | Command::List { .. } | Command::Verify { .. } | Command::Prove { .. }
+    );
     let client = || {
-        let options = Options::from_env()?.on_notice(|notice| console::tell("note", notice));
+        let mut options = Options::from_env()?.on_notice(|notice| console::tell("note", notice));
+        if uses_mdns() && (is_reading || Home::from_env()?.check_network(None).is_err()) {
+            options = options.on_lost(|| async { vinelog_server::discover().await.unwrap_or_default() });
+        }
         Client::with(match &server {
             Some(addresses) => options.servers(addresses),
             None => options,
         })
     };
     match command {
-        Command::Serve(args) => serve::serve(args).await,
+        Command::Serve(args) => serve::serve(*args).await,
+        Command::Server(command) => servers::run(client, command, console).await,
         Command::Fsck { data } => serve::fsck(data, console),
         Command::Create(args) => logs::create(&client()?, args, console).await,
         Command::Append(args) => append::append(&client()?, args, console).await,
@@ -70,8 +83,16 @@ async fn run(Cli { command, server, json }: Cli) -> Outcome {
         Command::Device(command) => registry::device(&client()?, command, console).await,
         Command::Group(command) => registry::group(&client()?, command, console).await,
         Command::Registry(command) => registry::registry(&client()?, command, console).await,
+        Command::Kv(command) => store::kv(&client()?, command, console).await,
+        Command::Service(command) => store::service(&client()?, command, console).await,
+        Command::Mail(command) => mail::mail(&client()?, command, console).await,
+        Command::Usage => usage::usage(&client()?, console).await,
         Command::Key(command) => key::run(command),
         Command::Prove { log, n } => receipt::prove(&client()?.log(&log).await?, n).await,
         Command::Check { file, log } => receipt::check(&file, &log, console),
     }
+}
+
+fn uses_mdns() -> bool {
+    std::env::var_os("VINELOG_MDNS").is_none_or(|value| !value.eq_ignore_ascii_case("off"))
 }

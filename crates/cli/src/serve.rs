@@ -8,46 +8,121 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use vinelog_client::{ErrorKind, Home};
-use vinelog_server::{DataDir, Server, local_address};
+use vinelog_client::{ErrorKind, Home, Name};
+use vinelog_server::{Certificate, DataDir, Invitation, Joining, Programs, Server, Settings, local_address};
 
-use crate::args::Serve;
+use crate::args::server::Serve;
 use crate::console::{self, Console, counted};
 use crate::failure::{Failure, Outcome};
 use crate::signals;
 
-/// The founding server is `server-1@gv`.
-const SERVER_NAME: &str = "server-1";
+const FOUNDER_NAME: &str = "server-1";
 
-pub(crate) async fn serve(Serve { data, listen }: Serve) -> Outcome {
+pub(crate) async fn serve(args: Serve) -> Outcome {
     limit_arenas();
     log_to_stderr();
-    let (home, stop) = (Home::from_env()?, signals::stop(Duration::MAX)?);
-    let path = data_folder(data)?;
-    if !DataDir::is_founded(&path) {
-        home.check_server(None)?;
+    if args.capacity.zip(args.kv_capacity).is_some_and(|(all, values)| values > all) {
+        return Err(Failure::bad_input("--kv-capacity is a part of --capacity, and cannot be larger"));
     }
+    let (home, path) = (Home::from_env()?, data_folder(args.data.clone())?);
+    let name = args.name.as_deref().map(server_name).transpose()?;
+    let invite = args.join.as_deref().map(Invitation::parse).transpose().map_err(Failure::bad_input)?;
+    let joining = invite.map(|invite| Joining { invite, name: name.clone(), is_router: args.router });
+    if !DataDir::is_founded(&path) && joining.is_none() {
+        home.check_network(None)?;
+    }
+    let data = DataDir::lock(&path)?;
+    let is_remote = match (data.charter()?, &joining) {
+        (Some(charter), _) => charter.is_remote,
+        (None, Some(joining)) if args.listen.is_none() => joining.is_remote().await?,
+        _ => false,
+    };
+    let listen =
+        args.listen.clone().unwrap_or_else(|| if is_remote { "0.0.0.0:7470" } else { "127.0.0.1:7470" }.to_owned());
     let cannot_listen = |error: io::Error| {
         Failure::other(format!("cannot listen on {listen}: {error}\nhint: give another address with --listen"))
     };
-    let data = DataDir::lock(&path)?;
-    let listener = TcpListener::bind(&listen).await.map_err(cannot_listen)?;
+    let listener = vinelog_server::bind(&listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    let founding = match data.founding()? {
-        Some(founding) => founding,
-        None => data.found(|key, reader| home.sign_founding(SERVER_NAME, key, reader).map_err(Failure::from)).await?,
-    };
+    let (programs, doors) = programs(&args, &data).await?;
+    match &joining {
+        Some(joining) => data.join(joining, address, &args.advertise).await?,
+        None if DataDir::is_founded(&path) => {}
+        None => {
+            let name = name.as_ref().map_or(FOUNDER_NAME, Name::local);
+            data.found(|key, reader| home.sign_founding(name, key, reader).map_err(Failure::from)).await?;
+        }
+    }
+    let stop = signals::stop(Duration::MAX)?;
     // A server that has been founded must start whatever is wrong with the home.
-    let (network, key) = (founding.network, founding.server_key());
-    if let Err(error) = home.record_server(network, &local_address(address).to_string(), key) {
+    if let Some(charter) = data.charter()?
+        && let Err(error) =
+            home.record_server(charter.network, &local_address(address).to_string(), charter.server_key())
+    {
         tracing::warn!("this server is not recorded in the home: {error}");
     }
-    let server = Server::open(data)?;
-    if console::has_terminal() {
-        tracing::info!("storing logs in {}; press Ctrl-C to stop", path.display());
+    let settings = Settings {
+        advertised: args.advertise,
+        answers_mdns: crate::uses_mdns(),
+        gone_after: args.gone_after,
+        repair_bytes_per_second: args.repair_rate,
+        stale_limit: args.stale_rights,
+        capacity_bytes: args.capacity,
+        values_capacity_bytes: args.kv_capacity,
+        longest_ttl: args.kv_max_ttl,
+        return_after: args.mail_return_after,
+        inbox_bytes: args.inbox_limit,
+    };
+    let ready = || {
+        if console::has_terminal() {
+            tracing::info!("storing logs in {}; press Ctrl-C to stop", path.display());
+        }
+        let _ = console::print(format!("ready {address}{doors}\n").as_bytes());
+    };
+    Ok(Server::open(data, settings)?.run(listener, programs, ready, stop).await?)
+}
+
+/// Listens for mail programs if that is asked for, and says where.
+async fn programs(args: &Serve, data: &DataDir) -> Outcome<(Option<Programs>, String)> {
+    let mut doors = String::new();
+    let mut listen = async |what: &str, address: &Option<String>| {
+        let Some(address) = address else { return Ok(None) };
+        let failed = |error| {
+            Failure::other(format!("cannot listen on {address}: {error}\nhint: give another address with --{what}"))
+        };
+        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        doors += &format!(" {what}={}", listener.local_addr().map_err(failed)?);
+        Outcome::Ok(Some(listener))
+    };
+    let (smtp, pop3) = (listen("smtp", &args.smtp).await?, listen("pop3", &args.pop3).await?);
+    let certificate = match &args.mail_cert {
+        Some(_) if doors.is_empty() => {
+            return Err(Failure::bad_input("--mail-cert is for --smtp and --pop3; give one of those too"));
+        }
+        None if doors.is_empty() => return Ok((None, doors)),
+        Some(chain) => Certificate::load(chain.clone(), args.mail_key.as_ref().unwrap_or(chain).clone())?,
+        None => {
+            let hosts = args
+                .smtp
+                .iter()
+                .chain(&args.pop3)
+                .chain(&args.advertise)
+                .filter_map(|address| address.rsplit_once(':'));
+            Certificate::own(data, hosts.map(|(host, _)| host.trim_matches(['[', ']']).to_owned()))?
+        }
+    };
+    Ok((Some(Programs { smtp, pop3, certificate }), doors))
+}
+
+fn server_name(text: &str) -> Outcome<Name> {
+    let name = Name::parse(text, "gv").map_err(Failure::bad_input)?;
+    let is_registry = |registry| Name::parse(registry, "gv").is_ok_and(|taken| taken == name);
+    if !name.is_in("gv") || is_registry("gv") || is_registry("main") {
+        return Err(Failure::bad_input(format!(
+            "{name} cannot be a server's name\nhint: give one without @, other than gv and main"
+        )));
     }
-    let _ = console::print(format!("ready {address}\n").as_bytes());
-    Ok(server.run(listener, stop).await?)
+    Ok(name)
 }
 
 pub(crate) fn fsck(data: Option<PathBuf>, console: Console) -> Outcome {
@@ -61,11 +136,11 @@ pub(crate) fn fsck(data: Option<PathBuf>, console: Console) -> Outcome {
     if findings.is_empty() {
         return Ok(());
     }
-    let advice = "the data is damaged\nhint: the server still serves the rest; restore a backup to get all of it back";
+    let advice = "the data is damaged\nhint: the server still serves the rest, and mends what other replicas have; otherwise restore a backup";
     Err(Failure::Error(ErrorKind::Verification, advice.to_owned()))
 }
 
-fn data_folder(given: Option<PathBuf>) -> Outcome<PathBuf> {
+pub(crate) fn data_folder(given: Option<PathBuf>) -> Outcome<PathBuf> {
     given.map_or_else(|| Ok(Home::from_env()?.path().join("server")), Ok)
 }
 

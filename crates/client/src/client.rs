@@ -1,16 +1,18 @@
 //! The client, and opening and listing logs.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
-use vinelog_core::{Identity, Pattern, PublicKey};
+use vinelog_core::{Identity, Pattern, PublicKey, SigningKey};
 use vinelog_proto::v1;
 use vinelog_registry::{GV, Kind};
 
 use crate::home::Me;
 use crate::link::Link;
 use crate::options::Notify;
-use crate::registry::Proofs;
+use crate::registry::{Freshness, Proofs};
+use crate::route::{Doors, Whom};
 use crate::{Backlog, Error, Home, Log, Notice, Options, Result};
 
 /// One home's way to its network. It connects when it first needs to, and again whenever the connection is lost.
@@ -21,9 +23,15 @@ pub(crate) struct Shared {
     pub(crate) home: Home,
     pub(crate) identity: Identity,
     pub(crate) key: PublicKey,
+    pub(crate) signer: SigningKey,
+    /// Of the last value that was signed, so that versions rise even if the clock goes back.
+    pub(crate) last_version: AtomicU64,
+    pub(crate) has_told_of_clock: AtomicBool,
     pub(crate) me: Mutex<Option<Me>>,
     pub(crate) proofs: Proofs,
     pub(crate) link: Link,
+    pub(crate) doors: Doors,
+    pub(crate) freshness: Freshness,
     pub(crate) journal_limit_bytes: u64,
     pub(crate) notify: Notify,
 }
@@ -35,21 +43,25 @@ impl Client {
     }
 
     /// A client with these settings. The home's identity is made if it has none.
-    pub fn with(Options { home, servers, journal_limit_bytes, notify }: Options) -> Result<Self> {
+    pub fn with(Options { home, servers, journal_limit_bytes, notify, discover }: Options) -> Result<Self> {
         let has_port = |address: &&String| address.rsplit(':').next().is_some_and(|port| port.parse::<u16>().is_ok());
         if let Some(address) = servers.iter().find(|address| !has_port(address) || address.contains('/')) {
             return Err(Error::BadInput(format!("{address:?} is not a server's address\nhint: give HOST:PORT")));
         }
         let identity = home.identity()?;
         let key = identity.signing_key();
-        let link = Link::new(home.clone(), servers, &key, notify.clone());
         Ok(Self(Arc::new(Shared {
             home,
             identity,
             key: key.public(),
             me: Mutex::default(),
             proofs: Proofs::default(),
-            link,
+            link: Link::new(&key),
+            signer: key,
+            last_version: AtomicU64::new(0),
+            has_told_of_clock: AtomicBool::new(false),
+            doors: Doors::new(servers, discover),
+            freshness: Freshness::default(),
             journal_limit_bytes,
             notify,
         })))
@@ -94,10 +106,10 @@ impl Client {
         Ok(backlogs)
     }
 
-    /// The address of the server, once it has answered.
+    /// The address of a server, once it has answered.
     pub async fn ping(&self) -> Result<String> {
-        self.0.link.call(|channel| async move { channel.registry().hello(v1::HelloRequest {}).await }).await?;
-        Ok(self.0.link.channel().await?.address().to_owned())
+        let hello = |channel: crate::link::Channel| async move { channel.registry().hello(v1::HelloRequest {}).await };
+        Ok(self.call(Whom::Entry, hello).await?.0.address().to_owned())
     }
 
     /// Accepts a log, user or group as the server has it, although that is not what this home has seen. Use it only after

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use vinelog_core::SignedCheckpoint;
 
@@ -60,7 +61,7 @@ pub enum Error {
     },
     /// What answers at an address is not a server of this home's network.
     #[error(
-        "the server at {address} does not have the key that this home has pinned\n\
+        "the server at {address} is not one of the network that this home has pinned\n\
          hint: check the address; to use another network, set VINELOG_HOME to another folder"
     )]
     WrongServer {
@@ -105,6 +106,14 @@ pub enum Error {
     /// The server has no room.
     #[error("the server's disk is full")]
     ServerFull,
+    /// The user has had their share of a server, and nothing was done.
+    #[error("{message}{}", retry_hint(*retry_after))]
+    OverShare {
+        /// Of what, and on which server.
+        message: String,
+        /// After how long it may fit, if waiting can help.
+        retry_after: Option<Duration>,
+    },
     /// The journal has no room, and did not take the record.
     #[error(
         "the journal of {log} is full: {detail}\n\
@@ -197,6 +206,7 @@ impl Error {
             | Self::TryLater(_)
             | Self::Unreachable(_)
             | Self::ServerFull
+            | Self::OverShare { .. }
             | Self::JournalFull { .. } => ErrorKind::TryLater,
             Self::Journaled { .. } => ErrorKind::Journaled,
             Self::SetAside { .. } | Self::Unknown(_) => ErrorKind::Unknown,
@@ -219,6 +229,13 @@ pub(crate) fn records(count: u64) -> String {
 
 pub(crate) fn first_line(error: &Error) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+fn retry_hint(after: Option<Duration>) -> String {
+    let words = |after: Duration| humantime::format_duration(Duration::from_secs(after.as_secs().saturating_add(1)));
+    after
+        .map(|after| format!("\nhint: try again in {}; `vinelog usage` shows where you stand", words(after)))
+        .unwrap_or_default()
 }
 
 fn vanished(is_replaced: bool) -> &'static str {

@@ -4,11 +4,13 @@
 //! may see a newer head while the answer is on its way.
 
 use bytes::Bytes;
+use tonic::{Response, Status};
 use vinelog_core::{Retention, SignedCheckpoint, VerifiedCheckpoint, tree};
 use vinelog_proto::split_hashes;
 use vinelog_proto::v1::{self, Reason};
 
-use crate::link::{Channel, Failure};
+use crate::link::{ANSWER_TIMEOUT, Channel};
+use crate::route::Whom;
 use crate::{Error, Log, Notice, Result};
 
 /// A head that was accepted.
@@ -44,15 +46,16 @@ impl Log {
 
     /// The server's head, and its unverified account of the tree behind it.
     pub(crate) async fn head(&self) -> Result<(Head, Bytes)> {
-        let known = self.seen()?;
-        let reply = self.ask_head(known.checkpoint.size).await?;
-        Ok((self.accept(&known, reply.head).await?, reply.tree))
+        let known = &self.seen()?;
+        let accept = |reply: v1::HeadReply| async move { Ok((self.accept(known, reply.head).await?, reply.tree)) };
+        self.ask_checked(|channel| self.ask_head(channel, known.checkpoint.size), accept).await
     }
 
     /// The same, whatever this home has seen.
     pub(crate) async fn any_head(&self) -> Result<(Head, Bytes)> {
-        let reply = self.ask_head(0).await?;
-        Ok((self.check_head(&self.verified().descriptor().empty_checkpoint(), reply.head)?, reply.tree))
+        let none = &self.verified().descriptor().empty_checkpoint();
+        let check = |reply: v1::HeadReply| async move { Ok((self.check_head(none, reply.head)?, reply.tree)) };
+        self.ask_checked(|channel| self.ask_head(channel, 0), check).await
     }
 
     /// Checks a head that came with a proof from `known`, and remembers it.
@@ -79,21 +82,37 @@ impl Log {
         let ask = |channel: Channel| async move {
             channel.logs().get_consistency(v1::ConsistencyRequest { log: self.wire_id(), old_size, new_size }).await
         };
-        match self.link().call(ask).await {
-            Ok(consistency) => self.judge(old, new, &consistency),
-            Err(Failure::Refused(refusal, _)) if refusal.reason() == Reason::Conflict => {
+        // One good proof settles it, so a replica that has none is not the last word.
+        let (mut tour, mut verdict) = (self.client().tour(Whom::Log(self)), None);
+        let failure = loop {
+            let channel = match tour.next().await {
+                Ok(channel) => channel,
+                Err(failure) => break failure,
+            };
+            match self.link().wait(&channel, ANSWER_TIMEOUT, ask(channel.clone())).await {
+                Ok(consistency) => match self.judge(old, new, consistency.get_ref()) {
+                    Ok(Lineage::Extends) => return Ok(Lineage::Extends),
+                    other => verdict = Some(other),
+                },
+                Err(failure) => {
+                    if let Err(failure) = tour.note(failure) {
+                        break failure;
+                    }
+                }
+            }
+        };
+        match verdict {
+            Some(verdict) => verdict,
+            None if failure.reason() == Some(Reason::Conflict) => {
                 self.check_size(new, &self.any_head().await?.0.checkpoint.signed())?;
                 Err(self.altered("the server will not prove its checkpoint"))
             }
-            Err(failure) => Err(self.failed(failure).await),
+            None => Err(self.failed(failure).await),
         }
     }
 
-    async fn ask_head(&self, known_size: u64) -> Result<v1::HeadReply> {
-        let ask = |channel: Channel| async move {
-            channel.logs().get_head(v1::HeadRequest { log: self.wire_id(), known_size }).await
-        };
-        self.checked(self.link().call(ask).await).await
+    async fn ask_head(&self, channel: Channel, known_size: u64) -> Result<Response<v1::HeadReply>, Status> {
+        channel.logs().get_head(v1::HeadRequest { log: self.wire_id(), known_size }).await
     }
 
     fn check_head(&self, known: &SignedCheckpoint, head: Option<v1::Head>) -> Result<Head> {

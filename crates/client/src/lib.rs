@@ -29,10 +29,13 @@ mod home;
 mod journal;
 mod link;
 mod log;
+mod mail;
 mod notice;
 mod options;
 mod read;
 mod registry;
+mod route;
+mod values;
 mod write;
 
 pub use client::Client;
@@ -41,12 +44,20 @@ pub use home::Home;
 pub use jiff::Timestamp;
 pub use journal::{Backlog, Bookmark, Bookmarks};
 pub use log::{Info, Log};
+pub use mail::{Mailbox, Message, Queued};
 pub use notice::Notice;
 pub use options::{NewLog, Options};
 pub use read::{Audit, Query, Reader, Record, check_receipt};
-pub use registry::{Access, Device, Entry, Event, History, Joining, Member, PatternShare, Profile, Readers, User};
+pub use registry::{
+    Access, Device, Entry, Event, History, Joining, Member, PatternShare, Profile, Readers, RegistryCopy, Server,
+    ServerReport, User, is_local_invite,
+};
+pub use route::Replica;
+pub use values::{Announcement, NewShare, Provider, ServerUsage, Service, Usage, Value, Values};
 pub use vinelog_core::receipt::Proven;
 pub use vinelog_core::{LogId, Metadata, Name, PublicKey, Retention, limits};
+pub use vinelog_fair::Allowance;
+pub use vinelog_registry::mail::MessageId;
 pub use vinelog_registry::{Id, Kind, Role};
 pub use write::{Ack, Writer};
 

@@ -1,61 +1,75 @@
-//! The connection to a server: made when it is needed, and made again when it is lost.
+//! Connections to servers, waiting for their answers, and noticing one that has gone silent.
 
+use std::collections::HashMap;
 use std::io;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::future::BoxFuture;
-use hyper::body::Incoming;
-use hyper::client::conn::http2;
-use hyper::{Request, Response, Uri};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
-use tonic::body::Body;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
 use tonic::{Code, Status};
 use vinelog_core::{PublicKey, SigningKey};
-use vinelog_proto::v1::logs_client::LogsClient;
-use vinelog_proto::v1::registry_client::RegistryClient;
-use vinelog_proto::v1::writes_client::WritesClient;
+use vinelog_proto::dial::{Connection, Dialer};
 use vinelog_proto::v1::{self, Reason, Refusal};
-use vinelog_proto::{MAX_FRAME_BYTES, MAX_RECORDS_MESSAGE_BYTES, MAX_REGISTRY_REPLY_BYTES, STREAM_WINDOW_BYTES, tls};
 use vinelog_registry::Id;
 
-use crate::options::Notify;
-use crate::{Error, Home, Notice, Result, blocking};
+use crate::values::PutStream;
+use crate::{Error, Result};
 
 /// How long a server has to answer a request that needs little work.
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-/// After a timeout, the steps of one command do not each wait for their own.
-const TIMEOUT_STANDS_FOR: Duration = Duration::from_secs(1);
-const PING_EVERY: Duration = Duration::from_secs(10);
-const PING_TIMEOUT: Duration = Duration::from_secs(20);
-/// The most that HTTP/2 allows. Each stream has a bound of its own, so readers that stall block no other.
-const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// A connection that has no alternative is given up after this long without a sign of life.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// Where there is one, a server is asked whether it is there once it owes an answer for this long.
+const PROBE_AFTER: Duration = Duration::from_millis(300);
+/// The same for a follower, which is owed nothing.
+const IDLE_PROBE_AFTER: Duration = Duration::from_secs(2);
+/// It has this long to reply. That doubles with each recent failure, so that a slow link comes to be waited for.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
+/// A server that has failed is tried last for this long.
+const SHUNNED_FOR: Duration = Duration::from_secs(30);
+/// A connection through a router costs the router two, so it is let go once it is no longer used.
+const ROUTED_LINGER: Duration = Duration::from_secs(2);
 const MAX_SERVER_MESSAGE_CHARS: usize = 600;
 
 pub(crate) struct Link {
-    home: Home,
-    /// Used in place of those that the home remembers.
-    addresses: Vec<String>,
-    tls: (TlsConnector, ServerName<'static>),
-    notify: Notify,
-    current: Mutex<Option<Channel>>,
-    /// Held while dialling. It holds the last attempt, if that timed out.
-    dialling: tokio::sync::Mutex<Option<(Instant, Error)>>,
+    dialer: Dialer,
+    pool: Arc<Mutex<Pool>>,
+    /// Whether the network has more than one server, as far as is known.
+    has_several: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct Pool {
+    open: HashMap<PublicKey, Channel>,
+    /// The server that routes, and says who the others are.
+    entry: Option<Channel>,
+    /// When each server last failed, and how often in a row it went silent.
+    failures: HashMap<PublicKey, (Instant, u32)>,
 }
 
 /// A connection to a server of the home's network.
 #[derive(Clone)]
 pub(crate) struct Channel {
-    sender: http2::SendRequest<Body>,
+    connection: Connection,
+    /// Where it was dialled, which for a routed one is the router.
     address: Arc<str>,
-    pub(crate) key: PublicKey,
+    pulse: Arc<Pulse>,
+    pub(crate) puts: Arc<PutStream>,
     pub(crate) network: Id,
+    pub(crate) is_routed: bool,
+    /// Whether the client may dial other addresses than this one.
+    pub(crate) has_other_doors: bool,
+}
+
+struct Pulse {
+    /// When the server was last heard, and whether a probe is under way.
+    heard: Mutex<(Instant, bool)>,
+    patience: Duration,
+    is_silent: watch::Sender<bool>,
 }
 
 /// Why a request failed.
@@ -70,51 +84,78 @@ pub(crate) enum Failure {
 pub(crate) struct Backoff(Duration);
 
 impl Link {
-    pub(crate) fn new(home: Home, addresses: Vec<String>, key: &SigningKey, notify: Notify) -> Self {
-        let (config, name) = tls::client_config(key);
-        Self { home, addresses, tls: (config.into(), name), notify, current: Mutex::default(), dialling: None.into() }
+    pub(crate) fn new(key: &SigningKey) -> Self {
+        Self { dialer: Dialer::new(key), pool: Arc::default(), has_several: watch::Sender::new(false) }
     }
 
-    /// The first of the addresses that are used in place of the home's.
-    pub(crate) fn first_given(&self) -> Option<&String> {
-        self.addresses.first()
+    pub(crate) fn has_several(&self) -> bool {
+        *self.has_several.borrow()
     }
 
-    pub(crate) async fn channel(&self) -> Result<Channel> {
-        let open = || self.current.lock().clone().filter(|channel| !channel.sender.is_closed());
-        if let Some(channel) = open() {
-            return Ok(channel);
-        }
-        let mut timed_out = self.dialling.lock().await;
-        if let Some(channel) = open() {
-            return Ok(channel);
-        }
-        if let Some((_, error)) = timed_out.as_ref().filter(|(at, _)| at.elapsed() < TIMEOUT_STANDS_FOR) {
-            return Err(error.clone());
-        }
-        let started = Instant::now();
-        let dialled = self.dial_any().await;
-        let slow = dialled.as_ref().err().filter(|_| started.elapsed() >= CONNECT_TIMEOUT);
-        *timed_out = slow.map(|error| (Instant::now(), error.clone()));
-        self.current.lock().clone_from(&dialled.clone().ok());
-        dialled
+    pub(crate) fn count_servers(&self, count: usize) {
+        self.has_several.send_if_modified(|has_several| std::mem::replace(has_several, count > 1) != *has_several);
     }
 
-    /// Makes a request that is harmless to repeat. A connection that died while it was idle shows that only when it
-    /// is used, so a request that is lost at once gets a second try.
-    pub(crate) async fn call<T, F>(&self, request: impl Fn(Channel) -> F) -> Result<T, Failure>
-    where
-        F: Future<Output = Result<tonic::Response<T>, Status>>,
-    {
-        let (started, mut tries) = (Instant::now(), 0);
-        loop {
-            let channel = self.channel().await.map_err(Failure::Lost)?;
-            tries += 1;
-            match self.wait(&channel, ANSWER_TIMEOUT, request(channel.clone())).await {
-                Err(Failure::Lost(_)) if tries == 1 && started.elapsed() < CONNECT_TIMEOUT => {}
-                outcome => return outcome.map(tonic::Response::into_inner),
-            }
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.pool.lock().open.values().any(Channel::is_open)
+    }
+
+    /// Connects to whatever is at `address`, or through it to the server `beyond`.
+    pub(crate) async fn dial(&self, address: &str, beyond: Option<PublicKey>, network: Id) -> Result<Channel> {
+        let (started, dial) = (Instant::now(), self.dialer.dial(address, beyond, LONGEST_SILENCE));
+        let connection = timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        let connection = connection.map_err(|error| unreachable(address, &error))?;
+        let strikes =
+            self.pool.lock().recent_failure(&connection.key).map_or(0, |(_, strikes)| strikes.saturating_sub(1));
+        let patience = PROBE_TIMEOUT.max(2 * started.elapsed()) * (1 << strikes.min(5));
+        let pulse =
+            Arc::new(Pulse { heard: (Instant::now(), false).into(), patience, is_silent: watch::Sender::new(false) });
+        Ok(Channel {
+            connection,
+            address: address.into(),
+            pulse,
+            puts: Arc::default(),
+            network,
+            is_routed: beyond.is_some(),
+            has_other_doors: true,
+        })
+    }
+
+    /// Keeps a channel to a server that is known to be of the network.
+    pub(crate) fn keep(&self, channel: &Channel, is_entry: bool) {
+        let mut pool = self.pool.lock();
+        pool.open.insert(channel.key, channel.clone());
+        if is_entry {
+            pool.entry = Some(channel.clone());
         }
+        if channel.is_routed {
+            let (pool, pulse, key) = (Arc::downgrade(&self.pool), channel.pulse.clone(), channel.key);
+            tokio::spawn(async move {
+                while pulse.heard.lock().0.elapsed() < ROUTED_LINGER {
+                    tokio::time::sleep(ROUTED_LINGER / 2).await;
+                }
+                let Some(pool) = pool.upgrade() else { return };
+                pool.lock().open.retain(|server, channel| *server != key || !Arc::ptr_eq(&channel.pulse, &pulse));
+            });
+        }
+    }
+
+    pub(crate) fn entry(&self) -> Option<Channel> {
+        self.pool.lock().entry.clone().filter(Channel::is_open)
+    }
+
+    /// The next use dials the entry again, since it may be what has failed.
+    pub(crate) fn doubt_entry(&self) {
+        self.pool.lock().entry = None;
+    }
+
+    pub(crate) fn open(&self, server: &PublicKey) -> Option<Channel> {
+        self.pool.lock().open.get(server).cloned().filter(Channel::is_open)
+    }
+
+    /// When a server last failed, if that was lately.
+    pub(crate) fn failed_at(&self, server: &PublicKey) -> Option<Instant> {
+        self.pool.lock().recent_failure(server).map(|(at, _)| at)
     }
 
     /// Waits for an answer on `channel`, which is given up if none comes.
@@ -124,105 +165,127 @@ impl Link {
         limit: Duration,
         answer: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Failure> {
-        let cause = match tokio::time::timeout(limit, answer).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(status)) if Refusal::of(&status).reason() != Reason::Failed => {
-                return Err(Failure::Refused(Refusal::of(&status), printable(status.message())));
-            }
-            Ok(Err(status)) if status.code() == Code::Unavailable => printable(status.message()),
-            Ok(Err(_)) => "the connection broke".to_owned(),
-            Err(_) => "it stopped answering".to_owned(),
+        self.wait_since(channel, Instant::now(), limit, answer).await
+    }
+
+    /// The same, for an answer that has been owed `since` then.
+    pub(crate) async fn wait_since<T>(
+        &self,
+        channel: &Channel,
+        since: Instant,
+        limit: Duration,
+        answer: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Failure> {
+        let probe_after = if limit == Duration::MAX { IDLE_PROBE_AFTER } else { PROBE_AFTER };
+        // A server is given up early only for another.
+        let goes_silent = async {
+            let _ = self.has_several.subscribe().wait_for(|has_several| *has_several).await;
+            channel.goes_silent(since, probe_after).await;
         };
-        self.current.lock().take_if(|current| Arc::ptr_eq(&current.address, &channel.address));
+        let answer = tokio::select! {
+            biased;
+            answer = timeout(limit.saturating_sub(since.elapsed()), answer) => answer.ok(),
+            () = goes_silent, if channel.has_other_doors => None,
+        };
+        let cause = match answer {
+            Some(Ok(answer)) => {
+                channel.pulse.heard.lock().0 = Instant::now();
+                return Ok(answer);
+            }
+            Some(Err(status)) if Refusal::of(&status).reason() != Reason::Failed => {
+                let refusal = Refusal::of(&status);
+                if matches!(refusal.reason(), Reason::TryLater | Reason::Full | Reason::Damaged | Reason::Moved) {
+                    self.pool.lock().note_failure(channel.key, false);
+                }
+                return Err(Failure::Refused(refusal, printable(status.message())));
+            }
+            Some(Err(status)) if status.code() == Code::Unavailable => printable(status.message()),
+            Some(Err(_)) => "the connection broke".to_owned(),
+            None => "it stopped answering".to_owned(),
+        };
+        let mut pool = self.pool.lock();
+        pool.note_failure(channel.key, *channel.pulse.is_silent.borrow());
+        pool.open.retain(|_, open| !open.is(channel));
+        pool.entry.take_if(|entry| entry.is(channel) || channel.is_routed);
         Err(Failure::Lost(channel.lost(&cause)))
     }
+}
 
-    async fn dial_any(&self) -> Result<Channel> {
-        let remembered = self.home.network()?.map(|network| network.addresses()).unwrap_or_default();
-        let mut failure = Error::Unreachable(format!(
-            "{} knows no server\n\
-             hint: start one with `vinelog serve`, join one with `vinelog join INVITE`, or name one with --server",
-            self.home.path().display()
-        ));
-        for address in if self.addresses.is_empty() { &remembered } else { &self.addresses } {
-            let timed_out = |_| Err(unreachable(address, io::ErrorKind::TimedOut.into()));
-            match tokio::time::timeout(CONNECT_TIMEOUT, self.dial(address)).await.unwrap_or_else(timed_out) {
-                Ok(channel) => return Ok(channel),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
+impl Pool {
+    fn recent_failure(&self, server: &PublicKey) -> Option<(Instant, u32)> {
+        self.failures.get(server).copied().filter(|(at, _)| at.elapsed() < SHUNNED_FOR)
     }
 
-    async fn dial(&self, address: &str) -> Result<Channel> {
-        let failed = |error| unreachable(address, error);
-        let socket = TcpStream::connect(address).await.map_err(failed)?;
-        socket.set_nodelay(true).map_err(failed)?;
-        let stream = self.tls.0.connect(self.tls.1.clone(), socket).await.map_err(failed)?;
-        let network = self.home.network()?;
-        let key = tls::peer_key(stream.get_ref().1).filter(|key| network.as_ref().is_none_or(|known| known.has(*key)));
-        let key = key.ok_or_else(|| Error::WrongServer { address: address.to_owned() })?;
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_EVERY)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(MAX_FRAME_BYTES)
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(|error| failed(io::Error::other(error)))?;
-        tokio::spawn(connection);
-        let id = network.as_ref().map(|network| network.id).unwrap_or_default();
-        let channel = Channel { sender, address: address.into(), key, network: id };
-        if network.is_some() { Ok(channel) } else { self.pin(channel).await }
-    }
-
-    /// Makes the server's network the home's.
-    async fn pin(&self, channel: Channel) -> Result<Channel> {
-        let hello =
-            self.wait(&channel, ANSWER_TIMEOUT, channel.registry().hello(v1::HelloRequest {})).await?.into_inner();
-        let network = Id(hello.network[..].try_into().map_err(|_| channel.lost("its greeting is malformed"))?);
-        let (home, address, key) = (self.home.clone(), channel.address.clone(), channel.key);
-        blocking(move || home.record_server(network, &address, key)).await?;
-        (self.notify)(Notice::Pinned { address: channel.address.to_string(), key: key.to_string() });
-        Ok(Channel { network, ..channel })
+    fn note_failure(&mut self, server: PublicKey, was_silent: bool) {
+        let strikes = self.recent_failure(&server).map_or(0, |(_, strikes)| strikes);
+        self.failures.retain(|_, (at, _)| at.elapsed() < SHUNNED_FOR);
+        self.failures.insert(server, (Instant::now(), strikes + u32::from(was_silent)));
     }
 }
 
 impl Channel {
-    pub(crate) fn logs(&self) -> LogsClient<Self> {
-        LogsClient::with_origin(self.clone(), origin()).max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES)
-    }
-
-    pub(crate) fn registry(&self) -> RegistryClient<Self> {
-        RegistryClient::with_origin(self.clone(), origin()).max_decoding_message_size(MAX_REGISTRY_REPLY_BYTES)
-    }
-
-    pub(crate) fn writes(&self) -> WritesClient<Self> {
-        WritesClient::with_origin(self.clone(), origin())
-    }
-
     pub(crate) fn address(&self) -> &str {
         &self.address
     }
 
     pub(crate) fn lost(&self, cause: &str) -> Error {
-        Error::Unreachable(format!("lost the server at {}: {cause}\nhint: try again", self.address))
+        let place = if self.is_routed { "behind" } else { "at" };
+        Error::Unreachable(format!("lost the server {place} {}: {cause}\nhint: try again", self.address))
+    }
+
+    fn is_open(&self) -> bool {
+        !self.is_closed() && !*self.pulse.is_silent.borrow()
+    }
+
+    /// Completes when the server has failed a probe. One probe serves all who wait, and outlasts them.
+    async fn goes_silent(&self, since: Instant, probe_after: Duration) {
+        let mut is_silent = self.pulse.is_silent.subscribe();
+        loop {
+            let mut due = since.max(self.pulse.heard.lock().0) + probe_after;
+            if due <= Instant::now() {
+                self.probe();
+                due = Instant::now() + probe_after;
+            }
+            if timeout_at(due, async { is_silent.wait_for(|is_silent| *is_silent).await.is_ok() }).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    fn probe(&self) {
+        if std::mem::replace(&mut self.pulse.heard.lock().1, true) {
+            return;
+        }
+        let (pulse, mut registry) = (self.pulse.clone(), self.registry());
+        tokio::spawn(async move {
+            let has_replied = timeout(pulse.patience, registry.hello(v1::HelloRequest {})).await.is_ok();
+            // Other answers show as well that it is there, where the probe waits behind records.
+            if has_replied || pulse.heard.lock().0.elapsed() < pulse.patience {
+                *pulse.heard.lock() = (Instant::now(), false);
+            } else {
+                pulse.is_silent.send_replace(true);
+            }
+        });
     }
 }
 
-impl tower::Service<Request<Body>> for Channel {
-    type Response = Response<Incoming>;
-    type Error = hyper::Error;
-    type Future = BoxFuture<'static, hyper::Result<Response<Incoming>>>;
+impl Deref for Channel {
+    type Target = Connection;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.sender.poll_ready(context)
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
+
+impl Failure {
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        if let Self::Refused(refusal, _) = self { Some(refusal.reason()) } else { None }
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
-        Box::pin(self.sender.send_request(request))
+    /// Whether another server might do better.
+    pub(crate) fn is_the_servers(&self) -> bool {
+        self.reason()
+            .is_none_or(|reason| matches!(reason, Reason::TryLater | Reason::Moved | Reason::Full | Reason::Damaged))
     }
 }
 
@@ -233,8 +296,11 @@ impl From<Failure> for Error {
             Failure::Refused(refusal, message) => match refusal.reason() {
                 Reason::NotAllowed => Self::NotAllowed(message),
                 Reason::NotFound => Self::NotFound(message),
-                Reason::TryLater => Self::TryLater(message),
+                Reason::TryLater | Reason::Moved => Self::TryLater(message),
                 Reason::Full => Self::ServerFull,
+                Reason::OverShare => {
+                    Self::OverShare { message, retry_after: refusal.retry_ms.map(Duration::from_millis) }
+                }
                 _ => Self::Failed(format!("the server refused: {message}")),
             },
         }
@@ -255,15 +321,11 @@ impl Backoff {
     }
 }
 
-fn origin() -> Uri {
-    Uri::from_static("https://vinelog")
-}
-
-fn unreachable(address: &str, error: io::Error) -> Error {
+pub(crate) fn unreachable(address: &str, error: &io::Error) -> Error {
     Error::Unreachable(format!("cannot reach {address}: {error}\nhint: check that `vinelog serve` is running there"))
 }
 
 /// A server's words, without what could take over a terminal.
-fn printable(message: &str) -> String {
+pub(crate) fn printable(message: &str) -> String {
     message.chars().filter(|c| *c == '\n' || !c.is_control()).take(MAX_SERVER_MESSAGE_CHARS).collect()
 }

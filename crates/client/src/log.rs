@@ -12,6 +12,7 @@ use vinelog_registry::rows::{Entry, LogEntry};
 
 use crate::link::{Failure, Link};
 use crate::registry::Keys;
+use crate::route::Replicas;
 use crate::{Client, Error, Home, Result, blocking};
 
 /// A log whose name and metadata are verified.
@@ -24,9 +25,10 @@ struct Inner {
     at: Ref,
     entry: LogEntry,
     keys: Mutex<Option<Arc<Keys>>>,
+    replicas: Replicas,
 }
 
-/// The verified state of a log on the server.
+/// The verified state of a log, as a majority of its replicas holds it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Info {
@@ -44,7 +46,14 @@ impl Log {
         let altered = |detail: String| Error::Altered { log: name.clone(), record: None, detail };
         let entry = log.ok_or_else(|| altered("it is not a log".to_owned()))?;
         let verified = entry.descriptor.clone().verify().map_err(|invalid| altered(invalid.to_string()))?;
-        Ok(Self(Arc::new(Inner { client: client.clone(), verified, at, entry, keys: Mutex::default() })))
+        Ok(Self(Arc::new(Inner {
+            client: client.clone(),
+            verified,
+            at,
+            entry,
+            keys: Mutex::default(),
+            replicas: Replicas::default(),
+        })))
     }
 
     /// The log's id.
@@ -102,6 +111,10 @@ impl Log {
 
     pub(crate) fn known_keys(&self) -> &Mutex<Option<Arc<Keys>>> {
         &self.0.keys
+    }
+
+    pub(crate) fn known_replicas(&self) -> &Replicas {
+        &self.0.replicas
     }
 
     pub(crate) fn client(&self) -> &Client {

@@ -1,6 +1,7 @@
 //! What the user should know, although nothing failed.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::error::{first_line, records};
 use crate::{Error, Kind};
@@ -9,12 +10,24 @@ use crate::{Error, Kind};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Notice {
-    /// A home without a network has pinned the first server that it met.
+    /// A home without a network has pinned that of the first server that it met.
     Pinned {
         /// The server's address.
         address: String,
-        /// The server's key, in hex.
-        key: String,
+        /// The network's id.
+        network: String,
+    },
+    /// No majority of a registry's servers could be reached, so an answer came from a copy that may be behind.
+    Stale {
+        /// For how long it may have been, if the server can tell.
+        age: Option<Duration>,
+    },
+    /// What one server sent failed verification, and another replica was used in its place.
+    BadReplica {
+        /// The server's name.
+        server: String,
+        /// What was wrong.
+        cause: Error,
     },
     /// A writer or a follower lost its server, and keeps trying.
     Offline(Error),
@@ -64,6 +77,13 @@ pub enum Notice {
     RemovalsLost,
     /// One of several logs was left out for this reason. A follower keeps trying it.
     Skipped(Error),
+    /// Values were left out, since the registry of their authors cannot be read for this reason.
+    Unverified(Error),
+    /// A server's clock and this machine's are far apart. Values are taken to expire by the latter.
+    ClocksDiffer {
+        /// By how much.
+        by: Duration,
+    },
     /// A log that a pattern followed was deleted.
     Deleted {
         /// The log.
@@ -74,7 +94,14 @@ pub enum Notice {
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Pinned { address, key } => write!(f, "first contact with {address}; its key {key} is now pinned"),
+            Self::Pinned { address, network } => {
+                write!(f, "first contact with {address}; its network {network} is now pinned")
+            }
+            Self::Stale { age } => {
+                write!(f, "possibly stale: no majority of the registry's servers answers")?;
+                age.map_or(Ok(()), |age| write!(f, ", and this copy was last current {} s ago", age.as_secs()))
+            }
+            Self::BadReplica { server, cause } => write!(f, "not using {server}: {}", first_line(cause)),
             Self::Offline(cause) => write!(f, "{}; trying again", first_line(cause)),
             Self::Online => write!(f, "connected again"),
             Self::Unprovable { log, seen } => write!(
@@ -107,6 +134,14 @@ impl fmt::Display for Notice {
                 "the restore undid removals that this home made; any that you have not made again stay undone"
             ),
             Self::Skipped(cause) => cause.fmt(f),
+            Self::Unverified(cause) => {
+                write!(f, "left out values whose authors cannot be checked now: {}", first_line(cause))
+            }
+            Self::ClocksDiffer { by } => write!(
+                f,
+                "this machine's clock is {} s off the server's, so values may seem to expire early",
+                by.as_secs()
+            ),
             Self::Deleted { log } => write!(f, "{log} was deleted"),
         }
     }

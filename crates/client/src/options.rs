@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use vinelog_core::Retention;
 
 use crate::{Error, Home, Notice, Result};
@@ -11,6 +13,7 @@ const DEFAULT_JOURNAL_LIMIT_BYTES: u64 = 256_000_000;
 const DEFAULT_PORT: u16 = 7470;
 
 pub(crate) type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
+pub(crate) type Discover = Arc<dyn Fn() -> BoxFuture<'static, Vec<String>> + Send + Sync>;
 
 /// The settings of a [`Client`](crate::Client).
 #[derive(Clone)]
@@ -19,6 +22,7 @@ pub struct Options {
     pub(crate) servers: Vec<String>,
     pub(crate) journal_limit_bytes: u64,
     pub(crate) notify: Notify,
+    pub(crate) discover: Option<Discover>,
 }
 
 /// What is fixed about a log when it is made. The default is a private log that keeps everything.
@@ -29,13 +33,14 @@ pub struct NewLog {
     pub(crate) meta: BTreeMap<String, String>,
     pub(crate) writer: Option<String>,
     pub(crate) device: Option<String>,
+    pub(crate) replicas: Option<u8>,
 }
 
 impl Options {
     /// The defaults, for `home`.
     pub fn new(home: Home) -> Self {
         let notify = Arc::new(|notice| tracing::warn!("{notice}"));
-        Self { home, servers: Vec::new(), journal_limit_bytes: DEFAULT_JOURNAL_LIMIT_BYTES, notify }
+        Self { home, servers: Vec::new(), journal_limit_bytes: DEFAULT_JOURNAL_LIMIT_BYTES, notify, discover: None }
     }
 
     /// The settings that `VINELOG_HOME`, `VINELOG_SERVER` and `VINELOG_JOURNAL_LIMIT` give.
@@ -49,7 +54,7 @@ impl Options {
         Ok(options)
     }
 
-    /// Uses these servers, `HOST:PORT[,…]`, in place of those that the home remembers.
+    /// Uses these servers, `HOST:PORT[,…]`, in place of those that the home remembers. All others are reached through them.
     #[must_use]
     pub fn servers(mut self, addresses: &str) -> Self {
         let with_port = |address: &str| match address.rsplit_once(':') {
@@ -64,6 +69,17 @@ impl Options {
     #[must_use]
     pub fn journal_limit(mut self, bytes: u64) -> Self {
         self.journal_limit_bytes = bytes;
+        self
+    }
+
+    /// Calls `discover` for more addresses when none that the home remembers answers, unless servers are given or all of
+    /// those are on this machine. A home that has no network takes that of the first to answer.
+    #[must_use]
+    pub fn on_lost<F: Future<Output = Vec<String>> + Send + 'static>(
+        mut self,
+        discover: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.discover = Some(Arc::new(move || discover().boxed()));
         self
     }
 
@@ -93,6 +109,12 @@ impl NewLog {
     #[must_use]
     pub fn writer(self, user: impl Into<String>, device: Option<String>) -> Self {
         Self { writer: Some(user.into()), device, ..self }
+    }
+
+    /// Keeps the log on 1, 3 or 5 servers, which the network must have. The default is 3, or 1 until it has three.
+    #[must_use]
+    pub fn replicas(self, count: u8) -> Self {
+        Self { replicas: Some(count), ..self }
     }
 
     /// Adds a field to the metadata, which servers can read.

@@ -2,15 +2,29 @@
 
 use std::fmt;
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use borsh::{BorshDeserialize, BorshSerialize};
 use hkdf::Hkdf;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
+/// The y coordinates of the points of order 8.
+const ORDER_EIGHT: [[u8; 32]; 2] = [
+    [
+        0x26, 0xe8, 0x95, 0x8f, 0xc2, 0xb2, 0x27, 0xb0, 0x45, 0xc3, 0xf4, 0x89, 0xf2, 0xef, 0x98, 0xf0, 0xd5, 0xdf,
+        0xac, 0x05, 0xd3, 0xc6, 0x33, 0x39, 0xb1, 0x38, 0x02, 0x88, 0x6d, 0x53, 0xfc, 0x05,
+    ],
+    [
+        0xc7, 0x17, 0x6a, 0x70, 0x3d, 0x4d, 0xd8, 0x4f, 0xba, 0x3c, 0x0b, 0x76, 0x0d, 0x10, 0x67, 0x0f, 0x2a, 0x20,
+        0x53, 0xfa, 0x2c, 0x39, 0xcc, 0xc6, 0x4e, 0xc7, 0xfd, 0x77, 0x92, 0xac, 0x03, 0x7a,
+    ],
+];
+
 /// An Ed25519 public key.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 pub struct PublicKey(#[serde(with = "hex")] pub [u8; 32]);
 
 /// An Ed25519 signature.
@@ -22,9 +36,19 @@ impl PublicKey {
     /// two parties can disagree about one.
     #[must_use]
     pub fn signed(&self, message: &[u8], signature: &Signature) -> bool {
-        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
-        ed25519_dalek::VerifyingKey::from_bytes(&self.0).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
+        !is_weak(&self.0)
+            && !signature.0.first_chunk().is_some_and(is_weak)
+            && UnparsedPublicKey::new(&ED25519, &self.0).verify(message, &signature.0).is_ok()
     }
+}
+
+/// Whether a point has small order, or is not in its one canonical form. AWS-LC checks all else that strictness needs.
+fn is_weak(point: &[u8; 32]) -> bool {
+    let mut y = *point;
+    y[31] &= 0x7f;
+    // From p - 1 up, where p is 2^255 - 19.
+    let is_high = y[0] >= 0xec && y[1..31] == [0xff; 30] && y[31] == 0x7f;
+    is_high || (y[0] <= 1 && y[1..] == [0; 31]) || ORDER_EIGHT.contains(&y)
 }
 
 impl fmt::Display for PublicKey {
@@ -78,7 +102,12 @@ impl Identity {
 
     /// The key that owns logs and authenticates connections.
     pub fn signing_key(&self) -> SigningKey {
-        SigningKey::from_seed(&self.derive(b"vinelog signing key v1", &[]))
+        SigningKey::from_seed(&self.signing_seed())
+    }
+
+    /// Its RFC 8032 seed, for a library that keeps keys in a form of its own.
+    pub fn signing_seed(&self) -> Zeroizing<[u8; 32]> {
+        self.derive(b"vinelog signing key v1", &[])
     }
 
     /// The writer key of the log whose metadata holds `nonce`.

@@ -1,4 +1,5 @@
-//! What a Vinelog log is: ids, names, records, trees, checkpoints, receipts and encryption.
+//! What a Vinelog log is: ids, names, records, trees, checkpoints, receipts and encryption. And what a
+//! value is.
 //!
 //! This crate does no I/O and knows nothing of servers, files or async. Positions here are leaf indexes, from 0;
 //! users see record numbers, from 1.
@@ -16,6 +17,7 @@ pub mod password;
 pub mod receipt;
 pub mod seal;
 pub mod tree;
+pub mod value;
 pub mod versioned;
 
 pub use checkpoint::{Checkpoint, SignedCheckpoint, VerifiedCheckpoint};

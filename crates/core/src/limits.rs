@@ -14,3 +14,11 @@ pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_METADATA_BYTES: usize = 16 << 10;
 /// The longest receipt.
 pub const MAX_RECEIPT_BYTES: usize = 2 << 20;
+/// The longest value of the put/get store.
+pub const MAX_VALUE_BYTES: usize = 64 << 10;
+/// The longest name of a key there.
+pub const MAX_KEY_BYTES: usize = 1024;
+/// The longest TTL that a server can be set to allow.
+pub const MAX_TTL_MS: u64 = 365 * 86_400 * 1000;
+/// The longest body of a mail message.
+pub const MAX_BODY_BYTES: usize = 25 << 20;

@@ -81,6 +81,19 @@ impl FrameFile {
         })
     }
 
+    /// Writes a group again where it lay, durably. Those of its frames that are undamaged are left alone.
+    pub fn mend(&self, offset: u64, group: &mut Group) -> io::Result<()> {
+        let frames = group.frames.clone();
+        let bytes = group.place(self.name, offset, offset);
+        for (start, body_bytes, _) in frames {
+            let (at, frame) = (offset + start as u64, &bytes[start..][..FRAME_HEADER_BYTES + body_bytes as usize]);
+            if !self.is_intact(at, &self.read(at, frame.len())?) {
+                self.file.write_at(at, frame)?;
+            }
+        }
+        self.file.sync()
+    }
+
     /// Walks the frames that lie between two offsets.
     pub fn scan(&self, from: u64, to: u64) -> io::Result<Scanner> {
         Ok(Scanner::new(self.clone(), from, to.min(self.size()?)))

@@ -37,14 +37,14 @@ impl Refusal {
     /// The error status that carries this refusal.
     pub fn status(&self, message: impl Into<String>) -> Status {
         let code = match self.reason() {
-            Reason::Failed | Reason::TryLater => Code::Unavailable,
+            Reason::Failed | Reason::TryLater | Reason::Moved => Code::Unavailable,
             Reason::Invalid => Code::InvalidArgument,
             Reason::NotAllowed => Code::PermissionDenied,
             Reason::NotFound => Code::NotFound,
             Reason::NameTaken => Code::AlreadyExists,
             Reason::Conflict => Code::Aborted,
             Reason::Damaged => Code::DataLoss,
-            Reason::Full => Code::ResourceExhausted,
+            Reason::Full | Reason::OverShare => Code::ResourceExhausted,
             Reason::Unsupported => Code::Unimplemented,
         };
         Status::with_details(code, message, self.encode_to_vec().into())
@@ -59,7 +59,24 @@ impl Refusal {
 impl Reason {
     /// An error status with this reason and nothing more.
     pub fn status(self, message: impl Into<String>) -> Status {
-        Refusal { reason: self.into(), index: 0 }.status(message)
+        Refusal { reason: self.into(), ..Refusal::default() }.status(message)
+    }
+}
+
+impl crate::v1::PutReply {
+    /// The reply to the put that has this number.
+    pub fn to(number: u64, outcome: Result<Option<u64>, Status>) -> Self {
+        match outcome {
+            Ok(newer) => Self { number, newer, ..Self::default() },
+            Err(status) => {
+                Self { number, newer: None, refusal: Some(Refusal::of(&status)), message: status.message().to_owned() }
+            }
+        }
+    }
+
+    /// What it was made from.
+    pub fn outcome(self) -> Result<Option<u64>, Status> {
+        self.refusal.map_or(Ok(self.newer), |refusal| Err(refusal.status(self.message)))
     }
 }
 
@@ -81,6 +98,7 @@ pub fn split_hashes(bytes: &[u8]) -> Result<&[Hash], Invalid> {
     }
 }
 
-fn array<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Invalid> {
+/// Reads an id, key, hash or signature.
+pub fn array<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Invalid> {
     bytes.try_into().map_err(|_| Invalid::Content("an id, hash or signature has the wrong length"))
 }

@@ -13,7 +13,7 @@ use vinelog_tables::Tables;
 
 use crate::types::{Entry, LOG, LogId, Stored, Types, blocking, mark, set_mark};
 
-const VOTE: &str = "vote";
+pub(crate) const VOTE: &str = "vote";
 const PURGED: &str = "purged";
 
 #[derive(Clone)]

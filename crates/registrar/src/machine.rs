@@ -1,6 +1,7 @@
 //! Raft's state machine: the registry's rows. They are synced before a change is answered, so they are their own
 //! snapshot, and reading them needs no Raft.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -9,15 +10,16 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, WriteTransaction};
-use vinelog_registry::{Command, Id, Refusal, View};
+use tokio::sync::watch;
+use vinelog_registry::{Command, Id, Refusal, Roster, View};
 use vinelog_tables::Tables;
 
-use crate::OnChange;
-use crate::snapshot::OneRegistry;
-use crate::types::{Entry, LogId, ROWS, Types, blocking, mark, set_mark};
+use crate::Hearsay;
+use crate::snapshot::{OneRegistry, unreadable};
+use crate::types::{Entry, INCOMING, LogId, ROWS, Types, blocking, mark, set_mark};
 
 pub(crate) const APPLIED: &str = "applied";
-const MEMBERSHIP: &str = "membership";
+pub(crate) const MEMBERSHIP: &str = "membership";
 
 /// The rows at one moment.
 pub(crate) type Frozen = ReadOnlyTable<&'static [u8], &'static [u8]>;
@@ -27,10 +29,33 @@ pub(crate) struct Machine {
     pub(crate) tables: Arc<Tables>,
     pub(crate) network: Id,
     pub(crate) registry: Id,
-    pub(crate) on_change: OnChange,
+    pub(crate) hearsay: Arc<Hearsay>,
+    /// The voters as far as is applied. It is marked as changed whenever anything is.
+    pub(crate) voters: watch::Sender<Vec<BTreeSet<u64>>>,
 }
 
 impl Machine {
+    /// Reads this registry alone. This blocks.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        let table = self.rows()?;
+        read(&View::new(&OneRegistry { registry: self.registry, table: &table }, self.network))
+    }
+
+    pub(crate) fn rows(&self) -> Result<Frozen, Refusal> {
+        self.tables.read(|transaction| Ok(transaction.open_table(ROWS)?)).map_err(unreadable)
+    }
+
+    /// Passes on what the file now says of the voters and the roster. This blocks.
+    pub(crate) fn publish(&self) {
+        let applied = self.tables.read(|transaction| mark::<StoredMembershipOf<Types>>(transaction, MEMBERSHIP));
+        if let Ok(Some(applied)) = applied {
+            self.voters.send_replace(applied.membership().get_joint_config().clone());
+        }
+        if self.registry == self.network {
+            self.read(Roster::read).into_iter().for_each(|roster| self.hearsay.hear(roster));
+        }
+    }
+
     fn apply_all(
         &self,
         transaction: &WriteTransaction,
@@ -101,9 +126,10 @@ impl RaftStateMachine<Types> for Machine {
         let outcomes = blocking(move || {
             let outcomes = machine.tables.write(|transaction| machine.apply_all(transaction, &entries));
             // A commit that failed may have taken effect too.
+            machine.publish();
             for entry in &entries {
                 if let EntryPayload::Normal(proposal) = &entry.payload {
-                    proposal.0.change().iter().for_each(|change| (machine.on_change)(change));
+                    proposal.0.change().iter().for_each(|change| (machine.hearsay.on_change)(Some(change)));
                 }
             }
             outcomes
@@ -121,8 +147,9 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: Frozen) -> io::Result<()> {
-        let (tables, meta) = (self.tables.clone(), meta.clone());
+        let (machine, meta) = (self.clone(), meta.clone());
         let install = move |transaction: &WriteTransaction| {
+            transaction.delete_table(INCOMING)?;
             transaction.delete_table(ROWS)?;
             let mut table = transaction.open_table(ROWS)?;
             for row in snapshot.iter()? {
@@ -132,7 +159,13 @@ impl RaftStateMachine<Types> for Machine {
             meta.last_log_id.iter().try_for_each(|applied| set_mark(transaction, APPLIED, applied))?;
             set_mark(transaction, MEMBERSHIP, &meta.last_membership)
         };
-        blocking(move || tables.write(install)).await
+        blocking(move || {
+            let installed = machine.tables.write(install);
+            machine.publish();
+            (machine.hearsay.on_change)(None);
+            installed
+        })
+        .await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Frozen>>> {

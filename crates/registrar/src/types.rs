@@ -1,31 +1,39 @@
 //! openraft's types, and how they are stored. The layouts are ours, so that a new openraft changes no file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, io};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
-use openraft::{EmptyNode, EntryPayload};
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use vinelog_core::encode;
 use vinelog_registry::{Command, Refusal};
 
 openraft::declare_raft_types!(
     /// The types of a registry's Raft group.
-    pub(crate) Types: D = Proposal, R = Result<(), Refusal>, Node = EmptyNode
+    pub(crate) Types: D = Proposal, R = Result<(), Refusal>, Node = ServerKey
 );
 
 pub(crate) type LogId = LogIdOf<Types>;
 pub(crate) type Entry = EntryOf<Types>;
-type Membership = openraft::Membership<u64, EmptyNode>;
+/// A node's id is drawn for each file, so a server that lost a file never votes as the node that had it.
+pub(crate) type Membership = openraft::Membership<u64, ServerKey>;
+/// The key of the server that a node is on.
+pub(crate) type ServerKey = [u8; 32];
 
 /// Raft's log, by index.
 pub(crate) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
-/// The vote, and how far the log is purged and applied.
+/// The node's id, its vote, and how far the log is purged and applied.
 pub(crate) const MARKS: TableDefinition<&str, &[u8]> = TableDefinition::new("marks");
 /// The registry itself.
 pub(crate) const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
+/// The rows of a snapshot that is being received.
+pub(crate) const INCOMING: TableDefinition<&[u8], &[u8]> = TableDefinition::new("incoming");
+
+/// The layout of a value.
+pub(crate) type Laid<T> = <T as Stored>::Layout;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Proposal(pub(crate) Command);
@@ -51,8 +59,32 @@ pub(crate) trait Stored: Sized {
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) enum Payload {
     Blank,
-    Command(Command),
+    Command(Box<Command>),
     Membership(<Membership as Stored>::Layout),
+}
+
+impl Stored for u64 {
+    type Layout = Self;
+
+    fn layout(&self) -> Self {
+        *self
+    }
+
+    fn from_layout(number: Self) -> Self {
+        number
+    }
+}
+
+impl<T: Stored> Stored for Option<T> {
+    type Layout = Option<T::Layout>;
+
+    fn layout(&self) -> Self::Layout {
+        self.as_ref().map(T::layout)
+    }
+
+    fn from_layout(layout: Self::Layout) -> Self {
+        layout.map(T::from_layout)
+    }
 }
 
 impl Stored for LogId {
@@ -82,14 +114,14 @@ impl Stored for VoteOf<Types> {
 
 impl Stored for Membership {
     /// The sets of voters, then all nodes.
-    type Layout = (Vec<BTreeSet<u64>>, BTreeSet<u64>);
+    type Layout = (Vec<BTreeSet<u64>>, BTreeMap<u64, ServerKey>);
 
     fn layout(&self) -> Self::Layout {
-        (self.get_joint_config().clone(), self.nodes().map(|(id, _)| *id).collect())
+        (self.get_joint_config().clone(), self.nodes().map(|(id, server)| (*id, *server)).collect())
     }
 
     fn from_layout((voters, nodes): Self::Layout) -> Self {
-        Self::new_with_defaults(voters, nodes)
+        Self::new(voters, nodes).unwrap_or_default()
     }
 }
 
@@ -99,7 +131,7 @@ impl Stored for Entry {
     fn layout(&self) -> Self::Layout {
         let payload = match &self.payload {
             EntryPayload::Blank => Payload::Blank,
-            EntryPayload::Normal(proposal) => Payload::Command(proposal.0.clone()),
+            EntryPayload::Normal(proposal) => Payload::Command(Box::new(proposal.0.clone())),
             EntryPayload::Membership(membership) => Payload::Membership(membership.layout()),
         };
         (self.log_id.layout(), payload)
@@ -108,7 +140,7 @@ impl Stored for Entry {
     fn from_layout((log_id, payload): Self::Layout) -> Self {
         let payload = match payload {
             Payload::Blank => EntryPayload::Blank,
-            Payload::Command(command) => EntryPayload::Normal(Proposal(command)),
+            Payload::Command(command) => EntryPayload::Normal(Proposal(*command)),
             Payload::Membership(membership) => EntryPayload::Membership(Membership::from_layout(membership)),
         };
         Self { log_id: LogId::from_layout(log_id), payload }

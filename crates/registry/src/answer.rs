@@ -4,9 +4,10 @@ use borsh::BorshDeserialize;
 use vinelog_core::Pattern;
 
 use crate::limits::MAX_SOUGHT;
+use crate::mail::Postal;
 use crate::rows::{self, Key};
 use crate::view::{Row, missing};
-use crate::{Answer, Caller, Claim, Id, Kind, Question, Ref, Refusal, Result, Role, Sought, View, require};
+use crate::{Answer, Caller, Claim, Id, Kind, Question, Ref, Refusal, Result, Role, Roster, Sought, View, require};
 
 const PAGE_ROWS: usize = 512;
 /// Each answer costs a look at all of a log's readers, so it names many.
@@ -22,7 +23,7 @@ struct Asked<'a> {
 pub fn answer(view: &View<'_>, caller: Option<&Caller>, question: &Question) -> Result<Answer> {
     let mut asked = Asked { view: view.aside(), next: None };
     let claim = match (question, caller) {
-        (Question::Find(sought), _) => asked.find(caller, sought)?,
+        (Question::Find(_) | Question::Servers | Question::Placement(_), _) => asked.answer_anyone(caller, question)?,
         (Question::Key(log) | Question::KeyWork(log), None) => {
             return Err(view.check_reads(None, log).err().unwrap_or_else(Refusal::stranger));
         }
@@ -49,10 +50,33 @@ pub fn listing(view: &View<'_>, caller: Option<&Caller>, owner: &Ref, pattern: &
 }
 
 impl Asked<'_> {
+    fn answer_anyone(&self, caller: Option<&Caller>, question: &Question) -> Result<Claim> {
+        match question {
+            Question::Find(sought) => self.find(caller, sought),
+            Question::Placement(log) => {
+                Ok(Claim::Placement(self.view.peek(rows::placement(log))?.ok_or_else(|| missing(log))?.1))
+            }
+            _ => Roster::read(&self.view).map(|_| Claim::None),
+        }
+    }
+
     fn answer(&mut self, caller: &Caller, question: &Question) -> Result<Claim> {
         let view = &self.view;
         match question {
-            Question::Find(sought) => self.find(Some(caller), sought),
+            Question::Find(_) | Question::Servers | Question::Placement(_) => {
+                self.answer_anyone(Some(caller), question)
+            }
+            Question::Duties { registry, server } => {
+                let is_admin = view.aside().administers(&caller.user, view.network)?;
+                require(is_admin, Refusal::NotAllowed, "only the network's administrators may count a server's logs")?;
+                let (mut count, mut after) = (0, None);
+                loop {
+                    let page = view.placements(*registry, after, PAGE_ROWS)?;
+                    count += page.iter().filter(|(_, placement)| placement.has(server)).count() as u64;
+                    let Some((last, _)) = page.last() else { return Ok(Claim::Count(count)) };
+                    after = Some(*last);
+                }
+            }
             Question::Caller => {
                 view.get(rows::device(caller))?;
                 Ok(Claim::Entries(vec![view.entry(&caller.user)?.map(|entry| entry.at)]))
@@ -68,8 +92,9 @@ impl Asked<'_> {
             Question::List { group, role, from } => {
                 view.entry(group)?.filter(|_| group.kind == Kind::Group).ok_or_else(|| missing(group))?;
                 for row in self.page(&rows::edges(group, *role), from)? {
-                    if self.view.entry(&row.value)?.is_some() {
-                        let member = self.view.cite(row);
+                    // One that another registry has deleted is cited too, so that it can be taken off the list.
+                    let member = self.view.cite(row);
+                    if self.view.entry(&member)?.is_some() {
                         self.view.get(rows::contact(&member))?;
                     }
                 }
@@ -142,7 +167,7 @@ impl Asked<'_> {
         view.entry(user)?.filter(|_| user.kind == Kind::User).ok_or_else(|| missing(user))?;
         view.all(rows::devices(user))?;
         view.get(rows::contact(user))?;
-        for entry in view.get(rows::inboxes(user))?.into_iter().chain(view.get(rows::forward(user))?).flatten() {
+        for entry in view.get(rows::forward(user))?.unwrap_or_default() {
             view.entry(&entry)?;
         }
         let invite_expires_ms = match view.row(rows::invite(user))? {
@@ -152,7 +177,8 @@ impl Asked<'_> {
             }
             None => None,
         };
-        Ok(Claim::Profile { has_password: view.peek(rows::password(user))?.is_some(), invite_expires_ms })
+        let inboxes = Postal { view, behind: &Default::default() }.home(user)?.chosen;
+        Ok(Claim::Profile { has_password: view.peek(rows::password(user))?.is_some(), invite_expires_ms, inboxes })
     }
 
     fn history(&mut self, caller: &Caller, registry: Id, from: &[u8]) -> Result<Claim> {

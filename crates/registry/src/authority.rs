@@ -5,7 +5,9 @@ use vinelog_core::{MAIN_REGISTRY, Pattern, PublicKey, Signature};
 
 use crate::rows::{self, Invite};
 use crate::view::parse_name;
-use crate::{Caller, Change, Id, Kind, Op, Ref, Refusal, Result, Role, Shared, View, require, voucher_message};
+use crate::{
+    Caller, Change, Id, Kind, Op, Ref, Refusal, Result, Role, Shared, View, require, servers, voucher_message,
+};
 
 /// A change that is being judged.
 struct Judge<'a> {
@@ -26,6 +28,12 @@ pub(crate) fn check(view: &View<'_>, change: &Change) -> Result<()> {
             let closed = || Refusal::NotAllowed("the registry is no longer open to this invite".to_owned());
             check_voucher(&view.cite(open.ok_or_else(closed)?), invite, &device, voucher)
         }
+        (Op::Enlist { invite: id, voucher, name, stores, .. }, None) => {
+            check_name(view, registry, name)?;
+            let invite = view.get(rows::server_invite(registry, id))?.ok_or_else(spent_invite)?;
+            require(invite.stores || !stores, Refusal::NotAllowed, "the invite is for a router")?;
+            check_voucher(&invite.key, id, &device, voucher)
+        }
         (Op::Register { .. }, _) | (_, None) => Err(Refusal::stranger()),
         (Op::Join { invite: id, voucher, first, .. }, Some(user)) => {
             let invite = view.row(rows::invite(&user))?.filter(|row| row.fact.change == *id && user.kind == Kind::User);
@@ -37,6 +45,9 @@ pub(crate) fn check(view: &View<'_>, change: &Change) -> Result<()> {
             let author = Caller { user, device };
             let own =
                 view.get(rows::device(&author))?.filter(|_| user.kind == Kind::User).ok_or_else(Refusal::stranger)?;
+            if user.registry == view.network {
+                return servers::may(view, &user, op);
+            }
             Judge { view, author, registry }.check(op, own.first)
         }
     }
@@ -46,7 +57,9 @@ impl Judge<'_> {
     fn check(&self, op: &Op, first: PublicKey) -> Result<()> {
         let (view, me) = (self.view, &self.author.user);
         match op {
-            Op::Found { .. } | Op::Join { .. } | Op::Register { .. } => Err(Refusal::stranger()),
+            Op::Found { .. } | Op::Join { .. } | Op::Register { .. } | Op::Enlist { .. } => Err(Refusal::stranger()),
+            Op::InviteServer(_) | Op::Drain(_) | Op::Dismiss(_) => self.admin("add or remove a server"),
+            Op::Announce(_) | Op::Place { .. } => Err(Refusal::NotAllowed("only a server may do that".to_owned())),
             Op::CreateRegistry { name, .. } => {
                 check_name(view, self.registry, name)?;
                 self.admin("create a registry")
@@ -72,6 +85,7 @@ impl Judge<'_> {
                 self.or_admin(user == me, "set another user's contact address")
             }
             Op::SetProfile { .. } => self.admin("set inbox servers or a forwarding list"),
+            Op::SetShare { .. } => self.admin("set a weight or a cap"),
             Op::CreateGroup { name, .. } => self.creates(name),
             Op::Add { group, role, members } | Op::Remove { group, role, members } => {
                 self.edits(group, *role == Role::Member && members == &[*me])

@@ -7,8 +7,8 @@ use vinelog_core::epoch::{Link, ReaderKey, Wrapped};
 use vinelog_core::{Descriptor, FORMAT_VERSION, Identity, Invalid, PublicKey, Signature, SigningKey, encode, sha256};
 
 use crate::limits::MAX_CHANGE_BYTES;
-use crate::rows::Invite;
-use crate::{Caller, Id, Kind, Ref};
+use crate::rows::{Invite, Reach, ServerInvite};
+use crate::{Caller, Id, Kind, Placement, Ref};
 
 /// A change, and who makes it.
 #[derive(Debug, Clone, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -63,7 +63,13 @@ pub enum Op {
     /// Removes them.
     Remove { group: Ref, role: Role, members: Vec<Ref> },
     /// Makes a log that the author owns. If another device writes it, `writer_key` is the log's key, wrapped for that.
-    CreateLog { registry: Id, descriptor: Descriptor, written_by: Caller, writer_key: Option<Wrapped> },
+    CreateLog {
+        registry: Id,
+        descriptor: Descriptor,
+        written_by: Caller,
+        writer_key: Option<Wrapped>,
+        replicas: Option<u8>,
+    },
     /// Lets a user or group read.
     Share { what: Shared, reader: Ref },
     /// Takes that back.
@@ -72,6 +78,28 @@ pub enum Op {
     Keys { log: Ref, epoch: u32, new: Option<NewEpoch>, wraps: Vec<Wrap> },
     /// Deletes a user, a group, an empty registry or a log.
     Delete(Ref),
+    /// Lets one server join.
+    InviteServer(ServerInvite),
+    /// Makes the author a server, by the invite that the change `invite` made. It `replaces` one that had its name.
+    Enlist {
+        invite: Id,
+        voucher: Signature,
+        name: String,
+        reader: ReaderKey,
+        stores: bool,
+        addresses: Vec<String>,
+        replaces: Option<Ref>,
+    },
+    /// Says where the author, a server, now is.
+    Announce(Reach),
+    /// Has all that a server holds moved to the others.
+    Drain(Ref),
+    /// Removes servers, whatever they hold. A server may do that only to recover from their loss.
+    Dismiss(Vec<Ref>),
+    /// Moves logs on to their next generations. A registry's own servers do this.
+    Place { registry: Id, logs: Vec<(Id, Placement)> },
+    /// Sets those of a weight and a cap that are given, for a user or for a registry's group in `gv`.
+    SetShare { holder: Ref, weight: Option<u32>, cap: Option<Option<u64>> },
 }
 
 /// One of a group's three lists.
@@ -127,12 +155,19 @@ impl Change {
     /// The registry that the change is made in. The founding of a network is made in two.
     pub fn registry(&self) -> Id {
         match &self.op {
-            Op::Found { .. } | Op::CreateRegistry { .. } => self.network,
+            Op::Found { .. }
+            | Op::CreateRegistry { .. }
+            | Op::InviteServer(_)
+            | Op::Enlist { .. }
+            | Op::Announce(_)
+            | Op::Drain(_)
+            | Op::Dismiss(_) => self.network,
             Op::Join { .. } => self.user.map(|user| user.registry).unwrap_or_default(),
             Op::Open { registry, .. }
             | Op::AddUser { registry, .. }
             | Op::Register { registry, .. }
             | Op::CreateGroup { registry, .. }
+            | Op::Place { registry, .. }
             | Op::CreateLog { registry, .. } => *registry,
             Op::Share { what, .. } | Op::Unshare { what, .. } => match what {
                 Shared::Log(log) => log.registry,
@@ -145,6 +180,7 @@ impl Change {
             | Op::Add { group: entry, .. }
             | Op::Remove { group: entry, .. }
             | Op::Keys { log: entry, .. }
+            | Op::SetShare { holder: entry, .. }
             | Op::Delete(entry) => entry.registry,
         }
     }
@@ -160,13 +196,21 @@ impl Op {
                 | Self::Remove { .. }
                 | Self::Unshare { .. }
                 | Self::Delete(_)
+                | Self::Dismiss(_)
         )
     }
 
-    /// Whether it can change who a key belongs to, or who may read or write a log that exists.
+    /// Whether it can change who a key belongs to, who may read or write a log that exists, or anyone's share.
     pub fn moves_rights(&self) -> bool {
         self.removes()
-            || matches!(self, Self::Join { .. } | Self::Register { .. } | Self::Add { .. } | Self::Share { .. })
+            || matches!(
+                self,
+                Self::Join { .. }
+                    | Self::Register { .. }
+                    | Self::Add { .. }
+                    | Self::Share { .. }
+                    | Self::SetShare { .. }
+            )
     }
 }
 

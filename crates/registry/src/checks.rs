@@ -3,18 +3,20 @@
 use vinelog_core::{LogId, PublicKey};
 
 use crate::limits::{
-    MAX_DEVICES, MAX_INVITE_SECONDS, MAX_NAMES_AT_ONCE, MAX_REGISTRIES, MAX_SHARES, MAX_TEXT_BYTES, MAX_WRAPS_AT_ONCE,
+    MAX_DEVICES, MAX_INVITE_SECONDS, MAX_NAMES_AT_ONCE, MAX_REGISTRIES, MAX_SHARES, MAX_TEXT_BYTES, MAX_VOTERS,
+    MAX_WRAPS_AT_ONCE,
 };
-use crate::rows::{self, Invite, Key};
+use crate::rows::{self, Key};
 use crate::view::{missing, parse_name};
 use crate::{
     Caller, Change, Founding, Id, Kind, Op, Ref, Refusal, Result, Role, Shared, View, authority, effects, require,
+    servers, shares,
 };
 
 /// The checks that read other registries. They are made once, when the change is admitted.
 pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
     exists(view, &view.group_of(change.registry()))?;
-    let servers = |entries: &[Ref]| {
+    let are_servers = |entries: &[Ref]| {
         let is_server = |entry: &Ref| entry.kind == Kind::User && entry.registry == view.network;
         let other = entries.iter().find(|entry| !is_server(entry));
         other.map_or(Ok(()), |other| Err(Refusal::Invalid(format!("{} is not a server", view.name_of(other)))))
@@ -22,9 +24,10 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
     match &change.op {
         Op::CreateRegistry { servers: holders, .. } => {
             require(!holders.is_empty(), Refusal::Invalid, "a registry needs a server")?;
-            servers(holders).and_then(|()| principals(view, holders))
+            are_servers(holders).and_then(|()| principals(view, holders))?;
+            servers::check_storing(view, holders)
         }
-        Op::Join { invite, .. } | Op::Register { invite, .. } => {
+        Op::Join { invite, .. } | Op::Register { invite, .. } | Op::Enlist { invite, .. } => {
             let made = view.peek(rows::record(change.registry(), invite))?.ok_or_else(authority::spent_invite)?;
             authority::check(view, &made.signed.decode().map_err(Refusal::invalid)?).map_err(
                 |refusal| match refusal {
@@ -35,16 +38,18 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
                 },
             )?;
             // A registry that cannot be read must not keep everyone out of the others. The key's own is checked later.
-            view.caller(change.device).unwrap_or(None).map_or(Ok(()), |caller| Err(key_in_use(view, &caller.user)))
+            let elsewhere = view.glimpse(|registry| rows::holder(registry, &change.device))?;
+            elsewhere.map_or(Ok(()), |registry| check_device(view, registry, &change.device, ""))
         }
         Op::Revoke(lost) if view.keys(&rows::devices(&lost.user), 2)?.len() < 2 => may_leave(view, &lost.user),
         Op::SetProfile { inboxes, forward, .. } => {
-            inboxes.iter().try_for_each(|inboxes| servers(inboxes))?;
+            inboxes.iter().try_for_each(|inboxes| are_servers(inboxes))?;
             inboxes.iter().chain(forward).try_for_each(|entries| principals(view, entries))
         }
         Op::Add { group, role, members } => {
             if group.registry == view.network && *role == Role::Member {
-                servers(members)?;
+                are_servers(members).and_then(|()| principals(view, members))?;
+                servers::check_storing(view, members)?;
             }
             principals(view, members)
         }
@@ -53,9 +58,20 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
         }
         Op::Remove { group, role: Role::Member, members } if group.registry == view.network => {
             let stays = view.all(rows::edges(group, Role::Member))?.iter().any(|server| !members.contains(server));
-            require(stays, Refusal::NotAllowed, "a registry's last server cannot be removed")
+            require(stays, Refusal::NotAllowed, "a registry's last server cannot be removed")?;
+            require(
+                group.id != view.network,
+                Refusal::NotAllowed,
+                "gv is on every server\nhint: use `vinelog server remove`",
+            )
         }
-        Op::CreateLog { written_by: writer, .. } => {
+        Op::CreateLog { written_by: writer, replicas, .. } => {
+            let is_odd = replicas.is_none_or(|count| count % 2 == 1 && usize::from(count) <= MAX_VOTERS);
+            require(
+                is_odd,
+                Refusal::Invalid,
+                "a log has 1, 3 or 5 replicas: an even one more survives no more losses",
+            )?;
             require(writer.user.registry != view.network, Refusal::Invalid, "a server cannot write a log")?;
             exists_as(view, &writer.user, Kind::User)?;
             require(view.peek(rows::device(writer))?.is_some(), Refusal::NotFound, "the writer has no such device")
@@ -79,6 +95,10 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
         Op::Delete(group) if group.registry == view.network => {
             let is_needed = [view.network, Founding::of(view.network).main].contains(&group.id);
             require(!is_needed, Refusal::NotAllowed, "the registries gv and main cannot be deleted")?;
+            // One whose servers were all lost has nothing left to look at.
+            if view.keys(&rows::edges(group, Role::Member), 1)?.is_empty() {
+                return Ok(());
+            }
             Kind::ALL.into_iter().try_for_each(|kind| match view.scan(&rows::names(group.id, kind), &[], 1)?.first() {
                 Some(row) => Err(Refusal::NotAllowed(format!(
                     "the registry still has a {kind}, {}\nhint: delete all that it holds first",
@@ -99,7 +119,9 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
             below(view, &rows::names(registry, Kind::Group), MAX_REGISTRIES, "registries")?;
             is_free(view, registry, name)
         }
-        (Op::AddUser { name, invite, .. }, _) => check_invite(invite).and_then(|()| is_free(view, registry, name)),
+        (Op::AddUser { name, invite, .. }, _) => {
+            check_invite(invite.seconds).and_then(|()| is_free(view, registry, name))
+        }
         (Op::Invite { user, invite }, _) => {
             exists_as(view, user, Kind::User)?;
             let message = format!(
@@ -112,13 +134,11 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
                 Refusal::NotAllowed,
                 message,
             )?;
-            check_invite(invite)
+            check_invite(invite.seconds)
         }
         (Op::Join { invite, label, .. }, Some(user)) => {
-            let made_ms = view.peek(rows::record(registry, invite))?.map(|record| record.time_ms);
-            let (made_ms, invite) = made_ms.zip(view.peek(rows::invite(&user))?).ok_or_else(authority::spent_invite)?;
-            let is_valid = now_ms.saturating_sub(made_ms) <= invite.seconds as i64 * 1000;
-            require(is_valid, Refusal::NotAllowed, "the invite has expired\nhint: ask for a new one")?;
+            let terms = view.peek(rows::invite(&user))?.ok_or_else(authority::spent_invite)?;
+            check_unexpired(view, registry, invite, terms.seconds, now_ms)?;
             let is_new = view.peek(rows::had(&user).and(&change.device))?.is_none();
             require(is_new, Refusal::NotAllowed, "this home was revoked\nhint: set VINELOG_HOME to a new folder")?;
             below(view, &rows::devices(&user), MAX_DEVICES, "devices for one user")?;
@@ -136,6 +156,7 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
             exists_as(view, user, Kind::User)?;
             contact.iter().try_for_each(|contact| check_text(contact, "a contact address"))
         }
+        (Op::SetShare { holder, weight, .. }, _) => shares::check(view, holder, *weight),
         (Op::CreateGroup { name, .. }, _) => is_free(view, registry, name),
         (Op::Add { group: entry, .. } | Op::Delete(entry), _) => exists(view, entry),
         (Op::Remove { group, role, members }, _) => are_listed(view, group, *role, members),
@@ -165,7 +186,7 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
             let is_sound = new.as_ref().is_none_or(|new| is_kept && new.link.is_some() == newest.is_some());
             require(is_sound, Refusal::Invalid, "a new key must be wrapped for its maker, and open the one before")
         }
-        _ => Ok(()),
+        _ => servers::check(view, change, now_ms),
     }
 }
 
@@ -173,7 +194,7 @@ fn exists(view: &View<'_>, at: &Ref) -> Result<()> {
     view.entry(at)?.map(drop).ok_or_else(|| missing(at))
 }
 
-fn exists_as(view: &View<'_>, at: &Ref, kind: Kind) -> Result<()> {
+pub(crate) fn exists_as(view: &View<'_>, at: &Ref, kind: Kind) -> Result<()> {
     require(at.kind == kind, Refusal::Invalid, format!("that is a {}, and not a {kind}", at.kind))
         .and_then(|()| exists(view, at))
 }
@@ -201,7 +222,7 @@ fn are_listed(view: &View<'_>, group: &Ref, role: Role, members: &[Ref]) -> Resu
     })
 }
 
-fn is_free(view: &View<'_>, registry: Id, name: &str) -> Result<()> {
+pub(crate) fn is_free(view: &View<'_>, registry: Id, name: &str) -> Result<()> {
     let name = parse_name(name)?;
     Kind::ALL.into_iter().try_for_each(|kind| match view.peek(rows::named(registry, kind, &name))? {
         Some(entry) => Err(Refusal::Taken(view.name_of(&entry))),
@@ -209,24 +230,31 @@ fn is_free(view: &View<'_>, registry: Id, name: &str) -> Result<()> {
     })
 }
 
-fn below<T>(view: &View<'_>, prefix: &Key<T>, limit: usize, what: &str) -> Result<()> {
+pub(crate) fn below<T>(view: &View<'_>, prefix: &Key<T>, limit: usize, what: &str) -> Result<()> {
     require(view.keys(prefix, limit)?.len() < limit, Refusal::Invalid, format!("the limit is {limit} {what}"))
 }
 
-fn check_invite(invite: &Invite) -> Result<()> {
+pub(crate) fn check_invite(seconds: u64) -> Result<()> {
     require(
-        (1..=MAX_INVITE_SECONDS).contains(&invite.seconds),
+        (1..=MAX_INVITE_SECONDS).contains(&seconds),
         Refusal::Invalid,
         "an invite is valid for 1 second to 365 days",
     )
 }
 
-fn check_device(view: &View<'_>, registry: Id, key: &PublicKey, label: &str) -> Result<()> {
+/// Fails if the invite that the change `invite` made is older than `seconds`.
+pub(crate) fn check_unexpired(view: &View<'_>, registry: Id, invite: &Id, seconds: u64, now_ms: i64) -> Result<()> {
+    let made = view.peek(rows::record(registry, invite))?.ok_or_else(authority::spent_invite)?;
+    let is_valid = now_ms.saturating_sub(made.time_ms) <= seconds as i64 * 1000;
+    require(is_valid, Refusal::NotAllowed, "the invite has expired\nhint: ask for a new one")
+}
+
+pub(crate) fn check_device(view: &View<'_>, registry: Id, key: &PublicKey, label: &str) -> Result<()> {
     check_text(label, "a device's label")?;
     view.peek(rows::holder(registry, key))?.map_or(Ok(()), |user| Err(key_in_use(view, &user)))
 }
 
-fn check_text(text: &str, what: &str) -> Result<()> {
+pub(crate) fn check_text(text: &str, what: &str) -> Result<()> {
     let is_plain = text.len() <= MAX_TEXT_BYTES && !text.contains(vinelog_core::name::disrupts);
     require(is_plain, Refusal::Invalid, format!("{what} has up to {MAX_TEXT_BYTES} bytes, and no control character"))
 }

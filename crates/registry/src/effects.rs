@@ -1,8 +1,9 @@
 //! The rows that a change writes, and those that it removes.
 
-use vinelog_core::{LogId, MAIN_REGISTRY, Metadata, Pattern};
+use vinelog_core::epoch::ReaderKey;
+use vinelog_core::{LogId, MAIN_REGISTRY, Metadata, Pattern, PublicKey};
 
-use crate::rows::{self, Device, Entry, Epoch, Key, LogEntry};
+use crate::rows::{self, Device, Entry, Epoch, Key, LogEntry, Reach};
 use crate::view::parse_name;
 use crate::{Caller, Change, Fact, Founding, GV, Id, Kind, Op, Ref, Refusal, Result, Role, Shared, View};
 
@@ -21,11 +22,7 @@ pub(crate) fn facts(change: &Change, id: Id) -> Result<Vec<Fact>> {
             let Founding { main, admin, server } = Founding::of(id);
             out.entry(admin, format!("admin@{MAIN_REGISTRY}"), None)?;
             out.device(&admin, Device { key, reader, first: key, label: String::new() });
-            out.entry(server, server_name, None)?;
-            out.device(
-                &server,
-                Device { key: server_key, reader: server_reader, first: server_key, label: String::new() },
-            );
+            out.server(server, server_name, server_key, server_reader, true)?;
             for (registry, name) in [(id, GV), (main, MAIN_REGISTRY)] {
                 out.group(registry.of(Kind::Group, id), format!("{name}@{GV}"), admin, &[server])?;
             }
@@ -47,13 +44,21 @@ pub(crate) fn facts(change: &Change, id: Id) -> Result<Vec<Fact>> {
             inboxes.iter().for_each(|inboxes| out.set(rows::inboxes(&user), inboxes));
             forward.iter().for_each(|forward| out.set(rows::forward(&user), forward));
         }
+        Op::SetShare { holder, weight, cap } => {
+            weight.iter().for_each(|weight| out.set(rows::weight(&holder), weight));
+            cap.iter().for_each(|cap| out.set(rows::cap(&holder), cap));
+        }
         Op::CreateGroup { name, .. } => out.group(id.of(Kind::Group, registry), name, author()?, &[])?,
         Op::Add { group, role, members } => out.edges(&group, role, &members),
-        Op::CreateLog { descriptor, written_by: writer, writer_key, .. } => {
+        Op::CreateLog { descriptor, written_by: writer, writer_key, replicas, .. } => {
             let is_public = Metadata::decode(&descriptor.metadata).map_err(Refusal::invalid)?.public;
             let (at, name) =
                 (Id::from(LogId::of(&descriptor.metadata)).of(Kind::Log, registry), descriptor.name.clone());
-            out.entry(at, name, Some(LogEntry { descriptor, is_public, owner: author()?, writer, writer_key }))?;
+            out.entry(
+                at,
+                name,
+                Some(LogEntry { descriptor, is_public, owner: author()?, writer, writer_key, replicas }),
+            )?;
         }
         Op::Share { what: Shared::Log(log), reader } => out.set(rows::shares(&log).and(&reader), &reader),
         Op::Share { what: Shared::Pattern(_, text), reader } => {
@@ -63,8 +68,26 @@ pub(crate) fn facts(change: &Change, id: Id) -> Result<Vec<Fact>> {
             out.set(rows::epoch(&log), &Epoch { number: epoch, commitment: new.commitment })
         }
         Op::Delete(entry) => out.set(rows::gone(&entry), &()),
-        Op::Revoke(_) | Op::SetPassword { .. } | Op::Remove { .. } | Op::Unshare { .. } | Op::Keys { .. } => {}
+        Op::InviteServer(invite) => out.set(rows::server_invite(registry, &id), &invite),
+        Op::Enlist { name, reader, stores, addresses, replaces, .. } => {
+            let at = id.of(Kind::User, registry);
+            out.server(at, name, key, reader, stores)?;
+            out.set(rows::reach(&at), &Reach { addresses, run: 0 });
+            out.edges(&registry.of(Kind::Group, registry), Role::Member, &[at]);
+            replaces.iter().for_each(|old| out.set(rows::gone(old), &()));
+        }
+        Op::Announce(reach) => out.set(rows::reach(&author()?), &reach),
+        Op::Drain(server) => out.set(rows::leaving(&server), &()),
+        Op::Dismiss(servers) => servers.iter().for_each(|server| out.set(rows::gone(server), &())),
+        Op::Revoke(_)
+        | Op::SetPassword { .. }
+        | Op::Place { .. }
+        | Op::Remove { .. }
+        | Op::Unshare { .. }
+        | Op::Keys { .. } => {}
     }
+    // Whatever a change names, it writes only to its own registry.
+    out.facts.retain(|fact| fact.registry == registry || matches!(change.op, Op::Found { .. }));
     Ok(out.facts)
 }
 
@@ -82,6 +105,7 @@ pub(crate) fn bookkeeping(change: &Change, id: Id, facts: &[Fact]) -> Result<Vec
         }
         (Op::Join { .. }, Some(user)) => holds(user, &change.device),
         (Op::Register { registry, .. }, _) => holds(id.of(Kind::User, *registry), &change.device),
+        (Op::Enlist { .. }, _) => holds(id.of(Kind::User, change.network), &change.device),
         (Op::CreateLog { registry, descriptor, written_by: writer, .. }, Some(owner)) => {
             let at = Id::from(LogId::of(&descriptor.metadata)).of(Kind::Log, *registry);
             log_indexes(&at, &descriptor.name, &owner, writer)?.into_iter().for_each(|key| out.set(key, &at));
@@ -121,7 +145,16 @@ pub(crate) fn removals(view: &View<'_>, change: &Change) -> Result<Vec<Vec<u8>>>
             members.iter().flat_map(|member| edge(group, *role, member)).collect()
         }
         (Op::Unshare { what, reader }, Some(owner)) => vec![share_key(what, &owner, reader)?],
+        (Op::Add { group, role: Role::Member, members }, _) if registry == view.network => members
+            .iter()
+            .flat_map(|at| [rows::declined(group).and(at).bytes, rows::heirs(group).and(at).bytes])
+            .collect(),
         (Op::Delete(entry), _) => deletion(view, entry)?,
+        (Op::Enlist { invite, replaces, .. }, _) => {
+            let old = replaces.map(|old| deletion(view, &old)).transpose()?.unwrap_or_default();
+            [old, vec![rows::server_invite(registry, invite).bytes]].concat()
+        }
+        (Op::Dismiss(servers), _) => servers.iter().map(|at| deletion(view, at)).collect::<Result<Vec<_>>>()?.concat(),
         _ => Vec::new(),
     })
 }
@@ -148,6 +181,7 @@ fn deletion(view: &View<'_>, at: &Ref) -> Result<Vec<Vec<u8>>> {
     keys.push(rows::named(at.registry, at.kind, &parse_name(&entry.name)?).bytes);
     if let Some(log) = &entry.log {
         keys.extend(log_indexes(at, &entry.name, &log.owner, &log.writer)?.map(|key| key.bytes));
+        keys.push(rows::placement(at).bytes);
     }
     Ok(keys)
 }
@@ -178,6 +212,14 @@ impl Effects {
 
     fn device(&mut self, user: &Ref, device: Device) {
         self.set(rows::devices(user).and(&device.key), &device);
+    }
+
+    fn server(&mut self, at: Ref, name: String, key: PublicKey, reader: ReaderKey, stores: bool) -> Result<()> {
+        self.device(&at, Device { key, reader, first: key, label: String::new() });
+        if stores {
+            self.set(rows::stores(&at), &());
+        }
+        self.entry(at, name, None)
     }
 
     fn group(&mut self, at: Ref, name: String, owner: Ref, members: &[Ref]) -> Result<()> {

@@ -11,28 +11,39 @@ mod authority;
 mod change;
 mod checks;
 mod effects;
+mod forks;
 mod groups;
 mod ids;
+mod invite;
 pub mod limits;
 mod machine;
+pub mod mail;
+mod placement;
 mod proof;
 mod question;
+mod roster;
 pub mod rows;
+mod servers;
+mod shares;
 mod view;
 
 pub use answer::{answer, listing};
 pub use change::{Change, Founding, NewEpoch, Op, Role, Shared, SignedChange, Wrap, voucher_message};
+pub use forks::Tails;
 pub use ids::{Caller, Id, Kind, Ref};
+pub use invite::{Contact, Invitation};
 pub use machine::{Command, Write, admit, apply};
+pub use placement::{Health, Outlook, Placement, Rewind, Step, choose_voters};
 pub use proof::{Proved, Record, prove, records};
 pub use question::{Answer, Claim, Question, Sought, Target};
+pub use roster::{Holding, Roster, Server};
 pub use view::{Fact, Memory, Rows, View};
 
 /// The registry that describes all registries and servers.
 pub const GV: &str = "gv";
 
 /// Why a change was refused, or a question not answered.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Refusal {
     /// It is malformed, or past a limit.
     #[error("{0}")]

@@ -26,3 +26,15 @@ pub const MAX_SEARCHED_ROWS: usize = 1 << 20;
 pub const MAX_PROOF_CHANGES: usize = 4096;
 /// The same in bytes.
 pub const MAX_PROOF_BYTES: usize = 8 << 20;
+/// The most servers in a network.
+pub const MAX_SERVERS: usize = 1000;
+/// The most addresses that a server announces.
+pub const MAX_ADDRESSES: usize = 8;
+/// The most replicas of a log that count, and the most servers that vote in a registry.
+pub const MAX_VOTERS: usize = 5;
+/// How many replicas a log has by default, and how many servers `main` spreads to.
+pub const USUAL_VOTERS: usize = 3;
+/// The most logs that one change places.
+pub const MAX_PLACED_AT_ONCE: usize = 128;
+/// The greatest weight of a user or a registry.
+pub const MAX_WEIGHT: u32 = 1000;

@@ -4,7 +4,10 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use vinelog_core::password::Verifier;
 
-use crate::{Change, Id, Op, Record, Refusal, Result, SignedChange, View, authority, checks, effects, require, rows};
+use crate::{
+    Change, Id, Op, Placement, Record, Refusal, Result, SignedChange, View, authority, checks, effects, require, rows,
+    servers, shares,
+};
 
 /// An admitted change: what a registry's consensus agrees on.
 #[derive(Debug, Clone, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -15,6 +18,8 @@ pub struct Command {
     /// When it was admitted, in milliseconds since 1970.
     time_ms: i64,
     password: Option<Verifier>,
+    /// Where a new log starts out.
+    placement: Option<Placement>,
 }
 
 /// A row's key, and its new value unless it is removed.
@@ -23,7 +28,18 @@ pub type Write = (Vec<u8>, Option<Vec<u8>>);
 impl Command {
     /// The command that founds a network. It is applied to both `gv` and `main`.
     pub fn founding(signed: SignedChange, time_ms: i64) -> Self {
-        Self { signed, warrant: Vec::new(), time_ms, password: None }
+        Self { signed, warrant: Vec::new(), time_ms, password: None, placement: None }
+    }
+
+    /// Says where the log that the command makes starts out.
+    #[must_use]
+    pub fn placed(self, placement: Placement) -> Self {
+        Self { placement: Some(placement), ..self }
+    }
+
+    /// Whether its author's right rests on a row of this registry.
+    pub fn rests_on(&self, registry: &Id) -> bool {
+        self.warrant.iter().any(|(at, ..)| at == registry)
     }
 
     /// The change.
@@ -54,7 +70,7 @@ pub fn admit(
     )?;
     checks::across(&view, &change)?;
     checks::within(&view, &change, time_ms)?;
-    Ok(Some(Command { signed, warrant, time_ms, password }))
+    Ok(Some(Command { signed, warrant, time_ms, password, placement: None }))
 }
 
 /// What a command writes to `registry`, in order. A refusal writes nothing, and nor does a command that was applied
@@ -80,15 +96,21 @@ pub fn apply(view: &View<'_>, registry: Id, command: &Command) -> Result<Vec<Wri
     if let (Op::SetPassword { user, .. }, Some(password)) = (&change.op, &command.password) {
         facts.push(rows::password(user).set(id, password));
     }
+    if let (Op::CreateLog { descriptor, .. }, Some(placement)) = (&change.op, &command.placement) {
+        let log = Id::from(vinelog_core::LogId::of(&descriptor.metadata));
+        facts.push(rows::placements(registry).and(&log).set(id, &(log, placement.clone())));
+    }
+    facts.extend(servers::bookkeeping(view, &change, id)?);
     let mut cites: Vec<(Id, Id)> = command.warrant.iter().map(|(registry, _, by)| (*registry, *by)).collect();
     cites.sort_unstable();
     cites.dedup();
-    let length = view.peek(rows::history_length(registry))?.unwrap_or(0) + 1;
+    let length = view.position(registry)? + 1;
     facts.extend([
         rows::record(registry, &id).set(id, &Record { signed: command.signed.clone(), cites, time_ms }),
         rows::history(registry).and(&length.to_be_bytes()).set(id, &time_ms),
         rows::history_length(registry).set(id, &length),
     ]);
+    facts.extend(shares::bookkeeping(view, registry, &change, id, &facts)?);
     let removed = effects::removals(view, &change)?.into_iter().map(|key| (key, None));
     let written =
         facts.into_iter().filter(|fact| fact.registry == registry).map(|fact| (fact.key.clone(), Some(fact.stored())));

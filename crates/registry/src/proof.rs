@@ -7,8 +7,8 @@ use vinelog_core::{PublicKey, encode};
 
 use crate::limits::{MAX_PROOF_BYTES, MAX_PROOF_CHANGES};
 use crate::{
-    Change, Fact, Founding, Id, Kind, Memory, Op, Refusal, Result, SignedChange, View, authority, effects, require,
-    rows,
+    Caller, Change, Fact, Founding, Id, Kind, Memory, Op, Ref, Refusal, Result, SignedChange, View, authority, effects,
+    require, rows,
 };
 
 /// A reply takes records until it is this long.
@@ -114,15 +114,13 @@ impl Proved {
     }
 
     /// Who made the change.
-    pub fn author(&self) -> crate::Ref {
-        let made = || {
-            if self.change.network == Id::default() {
-                Founding::of(self.id).admin
-            } else {
-                self.id.of(Kind::User, self.change.registry())
-            }
-        };
-        self.change.user.unwrap_or_else(made)
+    pub fn author(&self) -> Ref {
+        author(self.id, &self.change)
+    }
+
+    /// The user and the device, if the change gives a user a device.
+    pub fn newcomer(&self) -> Option<Caller> {
+        newcomer(self.id, &self.change)
     }
 
     /// About how much memory it takes.
@@ -130,4 +128,16 @@ impl Proved {
         let facts = self.facts.iter().map(|fact| size_of::<Fact>() + fact.key.len() + fact.value.len());
         size_of::<Self>() + encode(&self.change).len() + facts.sum::<usize>()
     }
+}
+
+pub(crate) fn newcomer(id: Id, change: &Change) -> Option<Caller> {
+    let joins = matches!(change.op, Op::Found { .. } | Op::Join { .. } | Op::Register { .. });
+    joins.then(|| Caller { user: author(id, change), device: change.device })
+}
+
+fn author(id: Id, change: &Change) -> Ref {
+    let is_founding = change.network == Id::default();
+    change
+        .user
+        .unwrap_or_else(|| if is_founding { Founding::of(id).admin } else { id.of(Kind::User, change.registry()) })
 }

@@ -1,17 +1,24 @@
 //! What a client can ask a registry, and the form of the answers.
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use vinelog_core::PublicKey;
 use vinelog_core::epoch::{Link, Wrapped};
 
 use crate::view::parse_name;
-use crate::{Caller, Fact, Id, Kind, Ref, Result, Role, View, rows};
+use crate::{Caller, Fact, Id, Kind, Placement, Ref, Result, Role, View, rows};
 
 /// A question. Where it has a `from`, that is empty at first, and then the `next` of the answer before.
 #[derive(Debug, Clone, PartialEq, BorshSerialize, BorshDeserialize)]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Question {
-    /// Finds entries. A stranger may ask only this.
+    /// Finds entries. A stranger may ask only this and the next two.
     Find(Vec<Sought>),
+    /// The network's servers, and which of them hold each registry.
+    Servers,
+    /// Where a log is.
+    Placement(Ref),
+    /// How many of a registry's logs a server has a part in.
+    Duties { registry: Id, server: PublicKey },
     /// The caller's own entry and device.
     Caller,
     /// Whether a group has a member, at any depth.
@@ -56,7 +63,9 @@ pub enum Target {
     Name(String),
     /// By its id.
     Id(Id),
-    /// By its id and registry.
+    /// By its id, in this registry alone.
+    Within(Id, Id),
+    /// By its kind, registry and id.
     At(Ref),
 }
 
@@ -80,14 +89,46 @@ pub enum Claim {
     None,
     /// Where to look among the rows. For each entry that was sought, in order, it has one place or none.
     Entries(Vec<Option<Ref>>),
-    /// Whether the user has a password, and when their invite expires, in milliseconds since 1970.
-    Profile { has_password: bool, invite_expires_ms: Option<i64> },
+    /// Whether the user has a password, when their invite expires, in milliseconds since 1970, and the names of the inbox
+    /// servers that were chosen for them.
+    Profile { has_password: bool, invite_expires_ms: Option<i64>, inboxes: Vec<String> },
     /// The place in the order, id and time of each change.
     History(Vec<(u64, Id, i64)>),
     /// The key, if the caller has been given it, and the links to those before, oldest first.
     Key { wrapped: Option<Wrapped>, links: Vec<Link> },
     /// Whether to start a new epoch, and the devices to wrap the key for.
     KeyWork { needs_epoch: bool, lacking: Vec<Caller> },
+    /// Where the log is.
+    Placement(Placement),
+    /// How many.
+    Count(u64),
+}
+
+impl Question {
+    /// The registry whose servers have the answer, if the question alone shows that.
+    pub fn registry(&self) -> Option<Id> {
+        match self {
+            Self::Find(_) | Self::Servers | Self::Caller | Self::Has { .. } => None,
+            Self::Duties { registry, .. }
+            | Self::Entries { registry, .. }
+            | Self::History { registry, .. }
+            | Self::Patterns(registry)
+            | Self::KeysDue { registry, .. } => Some(*registry),
+            Self::Placement(at)
+            | Self::Profile(at)
+            | Self::List { group: at, .. }
+            | Self::Readers(at)
+            | Self::Access { log: at, .. }
+            | Self::Key(at)
+            | Self::OlderKey { log: at, .. }
+            | Self::KeyWork(at) => Some(at.registry),
+        }
+    }
+
+    /// Whether answering it honours a right to a log's key, which an old copy of the registry cannot do for long.
+    pub fn is_about_keys(&self) -> bool {
+        matches!(self, Self::Key(_) | Self::OlderKey { .. } | Self::KeyWork(_))
+    }
 }
 
 impl Sought {
@@ -96,6 +137,7 @@ impl Sought {
         let found = match &self.target {
             Target::Name(name) => view.aside().named(&parse_name(name)?)?,
             Target::Id(id) => view.with_id(*id)?,
+            Target::Within(registry, id) => view.within(*registry, *id)?,
             Target::At(at) => Some(*at),
         };
         let found = found.map(|at| view.entry(&at)).transpose()?.flatten().map(|entry| entry.at);

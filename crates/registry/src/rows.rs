@@ -10,10 +10,11 @@ use vinelog_core::epoch::{Link, ReaderKey, Wrapped};
 use vinelog_core::password::Verifier;
 use vinelog_core::{Descriptor, Name, Pattern, PublicKey, encode};
 
-use crate::{Caller, Fact, Id, Kind, Record, Ref, Role, Wrap};
+use crate::{Caller, Fact, Id, Kind, Placement, Record, Ref, Role, Wrap};
 
 const ABOUT: u8 = b'e';
 const EDGE: u8 = b'm';
+const PASSWORD: u8 = b'p';
 
 /// Where a row that holds a `T` is. A key that leaves out its last part is the prefix of all such rows.
 pub struct Key<T> {
@@ -46,6 +47,8 @@ pub struct LogEntry {
     pub writer: Caller,
     /// The log's key, wrapped for that device unless that made the log.
     pub writer_key: Option<Wrapped>,
+    /// How many replicas its owner asked for, unless the default.
+    pub replicas: Option<u8>,
 }
 
 /// One of a user's devices.
@@ -70,6 +73,26 @@ pub struct Invite {
     pub seconds: u64,
     /// The user's first device, if this is for another.
     pub first: Option<PublicKey>,
+}
+
+/// An invite for one server.
+#[derive(Debug, Clone, Copy, PartialEq, BorshSerialize, BorshDeserialize)]
+pub struct ServerInvite {
+    /// The public half of its key.
+    pub key: PublicKey,
+    /// For how long it is valid.
+    pub seconds: u64,
+    /// Whether the server may store logs and registries, and not only route.
+    pub stores: bool,
+}
+
+/// Where a server is.
+#[derive(Debug, Clone, Default, PartialEq, BorshSerialize, BorshDeserialize, serde::Serialize, serde::Deserialize)]
+pub struct Reach {
+    /// Each as `HOST:PORT`.
+    pub addresses: Vec<String>,
+    /// Drawn at each start, and kept in its data folder. A folder that lacks it is an old copy.
+    pub run: u64,
 }
 
 /// A log's newest epoch.
@@ -144,9 +167,19 @@ pub fn forward(user: &Ref) -> Key<Vec<Ref>> {
     Key::about(user, b'f')
 }
 
+/// For how many a user counts, or the registry of a group in `gv`.
+pub(crate) fn weight(holder: &Ref) -> Key<u32> {
+    Key::about(holder, b'W')
+}
+
+/// The most that it may hold on one server.
+pub(crate) fn cap(holder: &Ref) -> Key<Option<u64>> {
+    Key::about(holder, b'C')
+}
+
 /// What checks a user's password. It is in no answer.
 pub fn password(user: &Ref) -> Key<Verifier> {
-    Key::about(user, b'p')
+    Key::about(user, PASSWORD)
 }
 
 /// One of a group's lists, by the entries on it.
@@ -182,6 +215,45 @@ pub fn open(registry: Id) -> Key<PublicKey> {
 /// Says that an entry was deleted.
 pub fn gone(entry: &Ref) -> Key<()> {
     Key::new(entry.registry, b'g').and(&entry.id)
+}
+
+/// Where each of a registry's logs is, by its id.
+pub fn placements(registry: Id) -> Key<(Id, Placement)> {
+    Key::new(registry, b'P')
+}
+
+/// Where one is.
+pub fn placement(log: &Ref) -> Key<(Id, Placement)> {
+    placements(log.registry).and(&log.id)
+}
+
+/// The servers that a user took out of a registry's group, and that it does not spread to again.
+pub fn declined(group: &Ref) -> Key<Ref> {
+    Key::about(group, b'x')
+}
+
+/// The servers that replaced one in a registry's group, and that its servers have yet to add.
+pub fn heirs(group: &Ref) -> Key<Ref> {
+    Key::about(group, b'y')
+}
+
+/// The invite for a server that a change made.
+pub(crate) fn server_invite(network: Id, change: &Id) -> Key<ServerInvite> {
+    Key::new(network, b'I').and(change)
+}
+
+pub(crate) fn reach(server: &Ref) -> Key<Reach> {
+    Key::about(server, b'a')
+}
+
+/// Says that a server is more than a router.
+pub(crate) fn stores(server: &Ref) -> Key<()> {
+    Key::about(server, b'S')
+}
+
+/// Says that a server is being drained.
+pub(crate) fn leaving(server: &Ref) -> Key<()> {
+    Key::about(server, b'L')
 }
 
 pub(crate) fn all_about(entry: &Ref) -> Key<()> {
@@ -245,8 +317,18 @@ pub(crate) fn history(registry: Id) -> Key<i64> {
     Key::new(registry, b'h')
 }
 
+/// The bytes that all changes have added, and by a user's id those that theirs have.
+pub(crate) fn written(registry: Id) -> Key<u64> {
+    Key::new(registry, b'W')
+}
+
 pub(crate) fn history_length(registry: Id) -> Key<u64> {
     Key::new(registry, b'H')
+}
+
+/// Whether a row is for its registry's own servers alone.
+pub fn is_secret(key: &[u8]) -> bool {
+    matches!(<(u8, Id, u8)>::try_from_slice(key), Ok((ABOUT, _, PASSWORD)))
 }
 
 /// The group, list and member of a row that is an edge.

@@ -8,7 +8,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use vinelog_core::{MAIN_REGISTRY, Name, PublicKey};
 
 use crate::rows::{self, Entry, Key, LogEntry};
-use crate::{Caller, GV, Id, Kind, Ref, Refusal, Result};
+use crate::{Caller, Founding, GV, Id, Kind, Placement, Ref, Refusal, Result, SignedChange};
 
 /// The rows of all registries, as stored. A registry that cannot be read is [`Refusal::Unknown`], and never empty.
 pub trait Rows {
@@ -16,6 +16,10 @@ pub trait Rows {
     fn get(&self, registry: &Id, key: &[u8]) -> Result<Option<Vec<u8>>>;
     /// In order, up to `limit` of the keys that start with `prefix` and are not below `from`, with their values.
     fn scan(&self, registry: &Id, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<(Vec<u8>, Vec<u8>)>>;
+    /// Whether a key seems to be there. Nothing will rest on the answer, so its age does not matter.
+    fn glimpse(&self, registry: &Id, key: &[u8]) -> bool {
+        matches!(self.get(registry, key), Ok(Some(_)))
+    }
 }
 
 /// One row, and the change that wrote it.
@@ -94,12 +98,17 @@ impl<'a> View<'a> {
 
     /// The entry that has an id, in whichever registry. Nothing is cited.
     pub fn with_id(&self, id: Id) -> Result<Option<Ref>> {
-        self.search(|registry| Ok(self.peek(rows::entry(&id.of(Kind::Log, registry)))?.map(|entry| entry.at)))
+        Ok(self.search(|registry| rows::entry(&id.of(Kind::Log, registry)))?.map(|entry| entry.at))
+    }
+
+    /// The same in one registry.
+    pub fn within(&self, registry: Id, id: Id) -> Result<Option<Ref>> {
+        Ok(self.peek(rows::entry(&id.of(Kind::Log, registry)))?.map(|entry| entry.at))
     }
 
     /// The user who has a device's key. Nothing is cited.
     pub fn caller(&self, device: PublicKey) -> Result<Option<Caller>> {
-        Ok(self.search(|registry| self.peek(rows::holder(registry, &device)))?.map(|user| Caller { user, device }))
+        Ok(self.search(|registry| rows::holder(registry, &device))?.map(|user| Caller { user, device }))
     }
 
     /// The registry that has a name. It is cited.
@@ -115,6 +124,25 @@ impl<'a> View<'a> {
             .iter()
             .map(|row| row.value.id)
             .collect())
+    }
+
+    /// How many changes a registry has had.
+    pub fn position(&self, registry: Id) -> Result<u64> {
+        Ok(self.peek(rows::history_length(registry))?.unwrap_or(0))
+    }
+
+    /// Up to `limit` of a registry's changes, after the first `position`.
+    pub fn changes_after(&self, registry: Id, position: u64, limit: usize) -> Result<Vec<SignedChange>> {
+        let from = rows::history(registry).and(&position.saturating_add(1).to_be_bytes()).bytes;
+        let places = self.scan(&rows::history(registry), &from, limit)?;
+        let records = places.iter().filter_map(|row| self.peek(rows::record(registry, &row.fact.change)).transpose());
+        records.map(|record| Ok(record?.signed)).collect()
+    }
+
+    /// Where up to `limit` of a registry's logs are, in the order of their ids, after the log `after`.
+    pub fn placements(&self, registry: Id, after: Option<Id>, limit: usize) -> Result<Vec<(Id, Placement)>> {
+        let from = after.map(|id| rows::placements(registry).and(&(id, 0u8)).bytes).unwrap_or_default();
+        Ok(self.scan(&rows::placements(registry), &from, limit)?.into_iter().map(|row| row.value).collect())
     }
 
     /// The group in `gv` that describes a registry.
@@ -167,10 +195,18 @@ impl<'a> View<'a> {
         self.peek(rows::entry(at)).ok().flatten().map_or_else(|| at.id.to_string(), |entry| entry.name)
     }
 
-    fn search<T>(&self, find: impl Fn(Id) -> Result<Option<T>>) -> Result<Option<T>> {
+    /// The registry that seems to have a row, of those that can be read.
+    pub(crate) fn glimpse<T>(&self, key: impl Fn(Id) -> Key<T>) -> Result<Option<Id>> {
+        let (mut registries, main) = (self.registries()?, Founding::of(self.network).main);
+        registries.sort_by_key(|registry| *registry != main);
+        Ok(registries.into_iter().find(|registry| self.rows.glimpse(registry, &key(*registry).bytes)))
+    }
+
+    /// What is found does not depend on the registries that lack it.
+    fn search<T: BorshDeserialize>(&self, key: impl Fn(Id) -> Key<T>) -> Result<Option<T>> {
         let mut outcome = Ok(None);
-        for registry in self.registries()? {
-            match find(registry) {
+        for registry in self.glimpse(&key)?.map_or_else(|| self.registries(), |holder| Ok(vec![holder]))? {
+            match self.peek(key(registry)) {
                 Ok(None) => {}
                 Ok(found) => return Ok(found),
                 Err(unknown) => outcome = Err(unknown),

@@ -1,22 +1,37 @@
-//! The server's data folder: its lock, its key, the store and the registries.
+//! The server's data folder: its lock, its key, the stores and the registries.
 
+use std::collections::BTreeSet;
 use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use vinelog_core::epoch::ReaderKey;
 use vinelog_core::{Identity, PublicKey, versioned};
 use vinelog_disk::{Disk, Folder};
-use vinelog_registrar::{OnChange, Place, Registrar};
-use vinelog_registry::{Id, SignedChange};
-use vinelog_store::{Finding, Sizes, Store};
+use vinelog_kv::{Limits, Now, Shelf};
+use vinelog_mail::Mailroom;
+use vinelog_registrar::{OnChange, Place, Registrar, wall_ms};
+use vinelog_registry::{Id, Roster, SignedChange};
+use vinelog_store::{ClockMark, Finding, RetentionClock, Sizes, Store};
 
-use crate::ServerError;
+use crate::peers::Peers;
+use crate::values::Values;
+use crate::{ServerError, Settings};
 
-const FOUNDING_FILE: &str = "server.json";
+const CHARTER_FILE: &str = "server.json";
+const ROSTER_FILE: &str = "roster.json";
+/// Holds the new key while a server joins, so that trying again finishes the same join.
+const JOINING_FILE: &str = "joining.json";
 const REGISTRY_FOLDER: &str = "registry";
+const MAX_KEPT_RUNS: usize = 100;
+const VALUES_FOLDER: &str = "values";
+const MAIL_FOLDER: &str = "mail";
+const DEFAULT_VALUES_BYTES: u64 = 1_000_000_000;
 
 /// A data folder that this process has to itself.
 pub struct DataDir {
@@ -24,12 +39,39 @@ pub struct DataDir {
     _lock: fs::File,
 }
 
-/// What is fixed at a server's first start.
+/// Who a server is.
 #[derive(Serialize, Deserialize)]
-pub struct Founding {
+pub struct Charter {
     pub(crate) identity: Identity,
     /// The network's id.
     pub network: Id,
+    /// The change whose invite it joined by.
+    pub(crate) invite: Option<Id>,
+    /// Whether it joined servers on other machines.
+    pub is_remote: bool,
+    /// Its latest starts, and the one that the network last heard of.
+    pub(crate) runs: Vec<u64>,
+    /// The servers that a recovery found lost.
+    pub(crate) lost: Vec<PublicKey>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct JoiningFile {
+    identity: Identity,
+}
+
+/// What a recovery did.
+pub struct Recovered {
+    /// The names of the servers that did not answer.
+    pub lost: Vec<String>,
+    /// Whether they are removed when this server starts. Otherwise `gv` still has a majority, and must be asked to.
+    pub removes_lost: bool,
+    /// The groups of the registries that now go on from this server's copy.
+    pub taken_over: Vec<String>,
+    /// Those of which another survivor has a newer copy, each with that server's name.
+    pub newer_elsewhere: Vec<(String, String)>,
+    /// Those that were only on the lost servers.
+    pub stranded: Vec<String>,
 }
 
 /// What a check of a data folder found.
@@ -45,7 +87,7 @@ pub struct Audit {
 impl DataDir {
     /// Whether a server has ever started in `path`.
     pub fn is_founded(path: &Path) -> bool {
-        path.join(FOUNDING_FILE).exists()
+        path.join(CHARTER_FILE).exists()
     }
 
     /// Takes the folder, making it if need be.
@@ -59,39 +101,56 @@ impl DataDir {
         }
     }
 
-    /// What the first start fixed, unless this is the first.
-    pub fn founding(&self) -> Result<Option<Founding>, ServerError> {
-        let path = self.path.join(FOUNDING_FILE);
-        match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            bytes => bytes.and_then(|bytes| versioned::decode(&bytes).map_err(io::Error::other)).map_err(at(&path)),
-        }
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Who the server is, unless this is its first start.
+    pub fn charter(&self) -> Result<Option<Charter>, ServerError> {
+        self.read(CHARTER_FILE)
     }
 
     /// Founds a network. `sign` makes the founding change, given this server's keys.
     pub async fn found<E: From<ServerError>>(
         &self,
         sign: impl FnOnce(PublicKey, ReaderKey) -> Result<SignedChange, E>,
-    ) -> Result<Founding, E> {
+    ) -> Result<(), E> {
         let identity = Identity::generate();
         let change = sign(identity.signing_key().public(), identity.reader_key())?;
-        let (founding, path) = (Founding { identity, network: change.id() }, self.path.join(FOUNDING_FILE));
-        let place = self.place(&founding, Arc::new(|_| {}))?;
-        Registrar::found(&place, change, crate::node::wall_ms()).await.map_err(at(&self.path))?;
-        vinelog_disk::write_new(&path, &versioned::encode(&founding)).map_err(at(&path))?;
-        Ok(founding)
+        let charter = Charter::new(identity, change.id(), None, false);
+        let (place, _) = self.place(&charter, &Settings::default(), Arc::new(|_| {}))?;
+        Registrar::found(place, change).await.map_err(self.failed())?;
+        Ok(self.save(&charter)?)
+    }
+
+    /// Lets the stopped server in `path` go on without the servers that do not answer now, which it takes to be lost for
+    /// good. The other survivors must be running.
+    pub async fn recover(path: &Path) -> Result<Recovered, ServerError> {
+        let (data, mut charter) = Self::lock_founded(path)?;
+        let (registrar, _) = data.open_registrar(&charter, &Settings::default(), Arc::new(|_| {}))?;
+        let (recovery, roster) = (registrar.recover().await.map_err(data.failed())?, registrar.roster());
+        let leads_gv = roster.registry(&charter.network).is_some_and(|gv| recovery.taken_over.contains(&gv.name));
+        if leads_gv {
+            charter.lost.clone_from(&recovery.lost);
+            data.save(&charter)?;
+            // Its own copy of gv is the truth now, whatever it has heard of a later one.
+            data.save_roster(&Roster { position: 0, ..Roster::clone(&roster) })?;
+        }
+        Ok(Recovered {
+            lost: recovery.lost.iter().map(|server| roster.name_of(server)).collect(),
+            removes_lost: recovery.lost.iter().all(|server| charter.lost.contains(server)),
+            taken_over: recovery.taken_over,
+            newer_elsewhere: recovery.newer_elsewhere,
+            stranded: recovery.stranded,
+        })
     }
 
     /// Checks all that is stored in the folder at `path`. Where only the index is at fault, it is rebuilt.
     pub fn check(path: &Path) -> Result<Audit, ServerError> {
-        if !Self::is_founded(path) {
-            return Err(ServerError::Empty(path.to_owned()));
-        }
-        let data = Self::lock(path)?;
-        let founding = data.founding()?.ok_or_else(|| data.empty())?;
-        let mut faults = data
-            .open_registrar(&founding, Arc::new(|_| {}))
-            .map_or_else(|error| vec![error.to_string()], |all| all.faults());
+        let (data, charter) = Self::lock_founded(path)?;
+        let opened = data.open_registrar(&charter, &Settings::default(), Arc::new(|_| {}));
+        let mut faults = opened.map_or_else(|error| vec![error.to_string()], |(all, _)| all.faults());
         let (mut store, at_start) = data.open_store()?;
         let mut audit = store.audit()?;
         if audit.blames_index() {
@@ -103,24 +162,122 @@ impl DataDir {
         }
         let unseen: Vec<Finding> = at_start.into_iter().filter(|finding| !audit.findings.contains(finding)).collect();
         faults.extend(audit.findings.iter().chain(&unseen).map(ToString::to_string));
+        let (values, of_values) = data.open_values(&store, &Settings::default())?;
+        let (mail, mut of_mail) = data.open_mail(&Settings::default(), values.now(clock_mark(&store)))?;
+        of_mail.extend(mail.audit().map_err(data.failed())?);
+        faults.extend(of_values.into_iter().chain(BTreeSet::from_iter(of_mail)));
         Ok(Audit { logs: audit.logs, records: audit.records, faults })
     }
 
-    pub(crate) fn open_registrar(&self, founding: &Founding, on_change: OnChange) -> Result<Registrar, ServerError> {
-        Registrar::open(self.place(founding, on_change)?).map_err(at(&self.path.join(REGISTRY_FOLDER)))
+    pub(crate) fn save(&self, charter: &Charter) -> Result<(), ServerError> {
+        self.write(CHARTER_FILE, charter)
     }
 
-    fn place(&self, founding: &Founding, on_change: OnChange) -> Result<Place, ServerError> {
-        let path = self.path.join(REGISTRY_FOLDER);
+    pub(crate) fn save_roster(&self, roster: &Roster) -> Result<(), ServerError> {
+        if self.read(ROSTER_FILE).ok().flatten().as_ref() == Some(roster) {
+            Ok(())
+        } else {
+            self.write(ROSTER_FILE, roster)
+        }
+    }
+
+    /// The identity with which to join.
+    pub(crate) fn next_identity(&self) -> Result<Identity, ServerError> {
+        let own = self.charter()?.map(|charter| charter.server_key());
+        let begun =
+            self.read::<JoiningFile>(JOINING_FILE)?.filter(|file| Some(file.identity.signing_key().public()) != own);
+        let file = begun.unwrap_or_else(|| JoiningFile { identity: Identity::generate() });
+        self.write(JOINING_FILE, &file).map(|()| file.identity)
+    }
+
+    /// Becomes the member that has joined.
+    pub(crate) fn enter(&self, charter: Charter, roster: &Roster) -> Result<(), ServerError> {
+        let registries = self.path.join(REGISTRY_FOLDER);
+        Folder::create(&registries)
+            .and_then(|folder| vinelog_registrar::set_aside(&folder))
+            .map_err(at(&registries))?;
+        self.save_roster(roster)?;
+        self.save(&charter)?;
+        fs::remove_file(self.path.join(JOINING_FILE)).map_err(self.failed())
+    }
+
+    pub(crate) fn open_registrar(
+        &self,
+        charter: &Charter,
+        settings: &Settings,
+        on_change: OnChange,
+    ) -> Result<(Registrar, Arc<Peers>), ServerError> {
+        let (place, peers) = self.place(charter, settings, on_change)?;
+        Ok((Registrar::open(place).map_err(at(&self.path.join(REGISTRY_FOLDER)))?, peers))
+    }
+
+    pub(crate) fn failed(&self) -> impl Fn(io::Error) -> ServerError {
+        at(&self.path)
+    }
+
+    fn lock_founded(path: &Path) -> Result<(Self, Charter), ServerError> {
+        if !Self::is_founded(path) {
+            return Err(ServerError::Empty(path.to_owned()));
+        }
+        let data = Self::lock(path)?;
+        let charter = data.charter()?.ok_or_else(|| data.empty())?;
+        Ok((data, charter))
+    }
+
+    fn place(
+        &self,
+        charter: &Charter,
+        settings: &Settings,
+        on_change: OnChange,
+    ) -> Result<(Place, Arc<Peers>), ServerError> {
+        let (path, key) = (self.path.join(REGISTRY_FOLDER), Arc::new(charter.identity.signing_key()));
         let disk = Arc::new(Folder::create(&path).map_err(at(&path))?);
-        // A wiped server has a new key, and so a new id in Raft.
-        let node = u64::from_be_bytes(std::array::from_fn(|at| founding.server_key().0[at]));
-        Ok(Place { disk, network: founding.network, node, on_change })
+        // The copy of gv has the roster too.
+        let roster = watch::Sender::new(Arc::new(self.read(ROSTER_FILE).ok().flatten().unwrap_or_default()));
+        let (peers, stale_limit) =
+            (Arc::new(Peers::new(&key, roster.subscribe(), settings.gone_after)), settings.stale_limit);
+        Ok((Place { disk, network: charter.network, key, peers: peers.clone(), roster, on_change, stale_limit }, peers))
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ServerError> {
+        let path = self.path.join(name);
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => {
+                bytes.and_then(|bytes| versioned::decode(&bytes).map_err(io::Error::other)).map(Some).map_err(at(&path))
+            }
+        }
+    }
+
+    fn write(&self, name: &str, value: &impl Serialize) -> Result<(), ServerError> {
+        let path = self.path.join(name);
+        vinelog_disk::write_replacing(&path, &versioned::encode(value)).map_err(at(&path))
     }
 
     pub(crate) fn open_store(&self) -> Result<(Store, Vec<Finding>), ServerError> {
         let (disk, sizes) = self.disk()?;
         Ok(Store::open(disk, sizes)?)
+    }
+
+    /// Returns them with the damage that it came across.
+    pub(crate) fn open_values(&self, store: &Store, settings: &Settings) -> Result<(Values, Vec<String>), ServerError> {
+        let path = self.path.join(VALUES_FOLDER);
+        let open = || {
+            let folder = Folder::create(&path)?;
+            let all = settings.capacity_bytes.unwrap_or(folder.space()?.total_bytes);
+            let capacity_bytes = settings.values_capacity_bytes.unwrap_or((all / 10).min(DEFAULT_VALUES_BYTES));
+            let limits = Limits { capacity_bytes, longest_ttl_ms: settings.longest_ttl.as_millis() as u64 };
+            Values::open(&path, clock_mark(store), |now| Shelf::open(Arc::new(folder), limits, now))
+        };
+        open().map_err(at(&path))
+    }
+
+    /// The same for mail.
+    pub(crate) fn open_mail(&self, settings: &Settings, now: Now) -> Result<(Mailroom, Vec<String>), ServerError> {
+        let (path, limits) = (self.path.join(MAIL_FOLDER), vinelog_mail::Limits { inbox_bytes: settings.inbox_bytes });
+        Folder::create(&path)
+            .and_then(|folder| Mailroom::open(Arc::new(folder), limits, now.floor_ms))
+            .map_err(at(&path))
     }
 
     pub(crate) fn empty(&self) -> ServerError {
@@ -135,11 +292,39 @@ impl DataDir {
     }
 }
 
-impl Founding {
-    /// The key that clients pin.
+impl Charter {
+    pub(crate) fn new(identity: Identity, network: Id, invite: Option<Id>, is_remote: bool) -> Self {
+        Self { identity, network, invite, is_remote, runs: Vec::new(), lost: Vec::new() }
+    }
+
+    /// The server's key.
     pub fn server_key(&self) -> PublicKey {
         self.identity.signing_key().public()
     }
+
+    /// Fails if the network has removed this server, or has known a later state of its folder.
+    pub(crate) fn check(&self, roster: &Roster) -> Result<(), ServerError> {
+        let run = roster.server(&self.server_key()).ok_or(ServerError::Removed)?.reach.run;
+        if run == 0 || self.runs.contains(&run) || roster.servers.len() == 1 {
+            Ok(())
+        } else {
+            Err(ServerError::Restored)
+        }
+    }
+
+    /// Draws the number of this start.
+    pub(crate) fn begin_run(&mut self, roster: &Roster) -> u64 {
+        let heard = roster.server(&self.server_key()).map(|me| me.reach.run);
+        self.runs.drain(..self.runs.len().saturating_sub(MAX_KEPT_RUNS));
+        self.runs.extend(heard.filter(|run| !self.runs.contains(run)));
+        *self.runs.push_mut(u64::from(u32::from_le_bytes(vinelog_core::random())) + 1)
+    }
+}
+
+/// The clocks of a server that is starting.
+pub(crate) fn clock_mark(store: &Store) -> ClockMark {
+    let wall_ms = wall_ms();
+    ClockMark { age_ms: RetentionClock::resume(store.clock_mark(), wall_ms).now_ms(Duration::ZERO), wall_ms }
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> ServerError {

@@ -1,6 +1,8 @@
 //! Connections: TCP, TLS, then HTTP/2, each with its bounds. Whatever goes wrong on one ends only that one.
 
 use std::convert::Infallible;
+use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,55 +10,123 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::{Request, Response};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tonic::body::Body;
 use tower::ServiceExt;
 use vinelog_core::SigningKey;
+use vinelog_overlay::Overlay;
 use vinelog_proto::v1::Reason;
 use vinelog_proto::v1::logs_server::LogsServer;
+use vinelog_proto::v1::mail_server::MailServer;
+use vinelog_proto::v1::network_server::NetworkServer;
+use vinelog_proto::v1::peers_server::PeersServer;
 use vinelog_proto::v1::registry_server::RegistryServer;
+use vinelog_proto::v1::values_server::ValuesServer;
 use vinelog_proto::v1::writes_server::WritesServer;
 use vinelog_proto::{
-    MAX_FRAME_BYTES, MAX_RECORDS_MESSAGE_BYTES, MAX_REGISTRY_REQUEST_BYTES, MAX_REQUEST_BYTES, STREAM_WINDOW_BYTES, tls,
+    MAX_FRAME_BYTES, MAX_MAIL_MESSAGE_BYTES, MAX_PEER_MESSAGE_BYTES, MAX_PUT_REQUEST_BYTES, MAX_RECORDS_MESSAGE_BYTES,
+    MAX_REGISTRY_REQUEST_BYTES, MAX_REQUEST_BYTES, STREAM_WINDOW_BYTES, tls,
 };
 
 use crate::access::Peer;
+use crate::fair::{Account, Bounds, ClientExecutor, metered};
 use crate::logs::LogsService;
+use crate::mail::{MailService, Programs};
 use crate::node::Node;
 use crate::registry::RegistryService;
+use crate::replicas::PeersService;
+use crate::route;
+use crate::status::NetworkService;
+use crate::values::ValuesService;
 use crate::writes::WritesService;
 
 const MAX_CONNECTIONS: u64 = 50_000;
-/// The descriptors that connections leave for the store.
-const RESERVED_FILES: u64 = 96;
+/// The descriptors that connections leave for the stores.
+const RESERVED_FILES: u64 = 116;
 const MAX_STREAMS: u32 = 4096;
-const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// Most requests show whose a connection is. One that has made none of those by then is looked up.
+const IDENTIFY_AFTER: Duration = Duration::from_secs(1);
+
+/// Listens on `address`, if the port after it is free too. With port 0, it looks for such a pair.
+pub async fn bind(address: &str) -> io::Result<TcpListener> {
+    let mut tries_left = if address.ends_with(":0") { 100 } else { 1 };
+    loop {
+        let listener = TcpListener::bind(address).await?;
+        tries_left -= 1;
+        match Overlay::check_port(listener.local_addr()?) {
+            Ok(()) => return Ok(listener),
+            Err(_) if tries_left > 0 => {}
+            Err(error) => return Err(io::Error::new(error.kind(), format!("it also needs the next port: {error}"))),
+        }
+    }
+}
+
+/// Counts the connections of all listeners together.
+pub(crate) struct Gate {
+    bounds: Bounds,
+    places: Arc<Semaphore>,
+}
 
 /// Serves until `stop` completes. Clients take a closed connection as a reason to try again, so none is waited for.
-pub(crate) async fn serve(listener: TcpListener, key: &SigningKey, node: Arc<Node>, stop: impl Future<Output = ()>) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    programs: Option<Programs>,
+    key: &SigningKey,
+    node: Arc<Node>,
+    stop: impl Future<Output = ()>,
+) {
     let (acceptor, limit) = (TlsAcceptor::from(tls::server_config(key)), connection_limit());
-    let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
-    loop {
-        tokio::select! {
-            () = &mut stop => return connections.shutdown().await,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((socket, _)) if connections.len() < limit => {
-                    connections.spawn(connection(socket, acceptor.clone(), node.clone()));
-                }
-                Ok((_, address)) => tracing::debug!("refused {address}: {limit} connections are open"),
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                }
-            },
+    let gate = Gate { bounds: Bounds::new(limit as u64), places: Arc::new(Semaphore::new(limit)) };
+    let serve = |socket, _, account| connection(socket, account, acceptor.clone(), node.clone(), gate.places.clone());
+    let serve_programs = async {
+        if let Some(programs) = programs {
+            programs.serve(&gate, &node).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = gate.admit(listener, stop, serve) => {}
+        () = serve_programs => {}
+    }
+}
+
+impl Gate {
+    /// Gives each connection that there is room for a task, until `stop` completes.
+    pub(crate) async fn admit<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+        serve: impl Fn(TcpStream, IpAddr, Arc<Account>) -> F,
+    ) {
+        let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
+        loop {
+            tokio::select! {
+                () = &mut stop => return connections.shutdown().await,
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((socket, address)) => match self.places.clone().try_acquire_owned().ok().zip(self.bounds.open(address.ip())) {
+                        Some((place, account)) => {
+                            let _ = socket.set_nodelay(true);
+                            let served = serve(socket, address.ip(), account);
+                            connections.spawn(async move { (served.await, place).0 });
+                        }
+                        None => tracing::debug!("refused {address}: too many connections are open"),
+                    },
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        tokio::time::sleep(ACCEPT_RETRY).await;
+                    }
+                },
+            }
         }
     }
 }
@@ -68,12 +138,33 @@ fn connection_limit() -> usize {
     files.saturating_sub(RESERVED_FILES).clamp(8, MAX_CONNECTIONS) as usize
 }
 
-async fn connection(socket: TcpStream, acceptor: TlsAcceptor, node: Arc<Node>) {
-    let _ = socket.set_nodelay(true);
+async fn connection(
+    mut socket: TcpStream,
+    account: Arc<Account>,
+    acceptor: TlsAcceptor,
+    node: Arc<Node>,
+    places: Arc<Semaphore>,
+) {
+    let Ok(Ok(onward)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, route::onward(&mut socket, &node)).await else {
+        return;
+    };
+    if let Some(onward) = onward {
+        if let Ok(_second_place) = places.try_acquire()
+            && account.route()
+        {
+            let _ = route::splice(socket, onward).await;
+        }
+        return;
+    }
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await else { return };
-    let peer = Peer::new(tls::peer_key(stream.get_ref().1));
-    let service = hyper::service::service_fn(|request| route(request, peer.clone(), node.clone()));
-    let served = http2::Builder::new(TokioExecutor::new())
+    let peer = Peer::new(tls::peer_key(stream.get_ref().1), account.clone());
+    peer.key.iter().filter(|key| node.roster().server(key).is_some()).for_each(|key| account.identify_server(key));
+    let service = hyper::service::service_fn(|request: Request<Incoming>| {
+        let (peer, node, account) = (peer.clone(), node.clone(), account.clone());
+        let is_stream = matches!(request.uri().path(), "/vinelog.v1.Writes/Append" | "/vinelog.v1.Values/Put");
+        async move { metered(&account, request, is_stream, |request| dispatch(request, peer, node)).await }
+    });
+    let served = http2::Builder::new(ClientExecutor(account.clone()))
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_EVERY)
         .keep_alive_timeout(PING_EVERY)
@@ -81,14 +172,22 @@ async fn connection(socket: TcpStream, acceptor: TlsAcceptor, node: Arc<Node>) {
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
-        .await;
-    if let Err(error) = served {
-        tracing::debug!("a connection failed: {error}");
+        .serve_connection(TokioIo::new(stream), service);
+    let identify = async {
+        tokio::time::sleep(IDENTIFY_AFTER).await;
+        if !account.is_known() {
+            let _ = node.read_as(&peer, |_, _| Ok(())).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        served = served => served.unwrap_or_else(|error| tracing::debug!("a connection failed: {error}")),
+        () = identify => {}
+        () = account.overstayed() => {}
     }
 }
 
-async fn route(mut request: Request<Incoming>, peer: Peer, node: Arc<Node>) -> Result<Response<Body>, Infallible> {
+async fn dispatch(mut request: Request<Body>, peer: Peer, node: Arc<Node>) -> Result<Response<Body>, Infallible> {
     request.extensions_mut().insert(peer.clone());
     match request.uri().path().split('/').nth(1).unwrap_or_default() {
         "vinelog.v1.Logs" => {
@@ -99,14 +198,44 @@ async fn route(mut request: Request<Incoming>, peer: Peer, node: Arc<Node>) -> R
                 RegistryServer::new(RegistryService(node)).max_decoding_message_size(MAX_REGISTRY_REQUEST_BYTES);
             service.oneshot(request).await
         }
-        "vinelog.v1.Writes" => match node.check_registered(&peer).await {
-            Ok(()) => {
+        "vinelog.v1.Writes" => match node.registered(&peer).await {
+            Ok(_) => {
                 let service =
                     WritesServer::new(WritesService(node)).max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES);
                 service.oneshot(request).await
             }
             // Refused before the body is read, so that a stranger cannot make the server hold large messages.
             Err(refusal) => Ok(refusal.into_http()),
+        },
+        "vinelog.v1.Values" => match node.registered(&peer).await {
+            Ok(_) => {
+                ValuesServer::new(ValuesService(node))
+                    .max_decoding_message_size(MAX_PUT_REQUEST_BYTES)
+                    .oneshot(request)
+                    .await
+            }
+            Err(refusal) => Ok(refusal.into_http()),
+        },
+        "vinelog.v1.Mail" => match node.registered(&peer).await {
+            Ok(_) => {
+                MailServer::new(MailService(node))
+                    .max_decoding_message_size(MAX_MAIL_MESSAGE_BYTES)
+                    .oneshot(request)
+                    .await
+            }
+            Err(refusal) => Ok(refusal.into_http()),
+        },
+        "vinelog.v1.Network" => {
+            NetworkServer::new(NetworkService(node)).max_decoding_message_size(MAX_REQUEST_BYTES).oneshot(request).await
+        }
+        "vinelog.v1.Peers" => match peer.key.filter(|key| node.roster().server(key).is_some()) {
+            Some(sender) => {
+                peer.account.identify_server(&sender);
+                let is_mail = request.uri().path() == "/vinelog.v1.Peers/Mail";
+                let limit = if is_mail { MAX_MAIL_MESSAGE_BYTES } else { MAX_PEER_MESSAGE_BYTES };
+                PeersServer::new(PeersService { node, sender }).max_decoding_message_size(limit).oneshot(request).await
+            }
+            None => Ok(Reason::NotAllowed.status("only the members of gv@gv may call this").into_http()),
         },
         other => {
             let message = format!("this server speaks vinelog.v1, not {other:.64}\nhint: upgrade the server");

@@ -13,12 +13,13 @@ use vinelog_registry::{Answer, Claim, Id, Kind, Ref};
 use crate::access::Peer;
 use crate::logs::Replies;
 use crate::node::Node;
-use crate::refusal::registry_refusal;
+use crate::refusal::{later, registry_refusal};
 
 /// With the longest metadata, a page still fits a message.
 const LOGS_PER_PAGE: usize = 64;
 /// After a change of rights all logs are looked at again, so changes that come together wait for one look.
 const RIGHTS_SETTLE: Duration = Duration::from_millis(200);
+const CUT_OFF_AFTER: Duration = Duration::from_secs(8);
 
 struct Lister {
     node: Arc<Node>,
@@ -35,7 +36,9 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, 
     Box::pin(async_stream::try_stream! {
         let unsent = peer.unsent_chunks.acquire().await;
         for ids in lister.readable().await?.chunks(LOGS_PER_PAGE) {
-            yield lister.page(ids).await?;
+            let page = lister.page(ids).await?;
+            let _held = peer.account.hold(page.answer.len() + size_of_val(ids))?;
+            yield page;
         }
         yield v1::Listing { answer: encode(&Answer::default()).into(), complete: true, changed: Vec::new() };
         drop(unsent);
@@ -45,6 +48,7 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, 
         loop {
             let (mut ids, mut has_lagged, mut has_new_rights) = (Vec::new(), false, false);
             while ids.len() < LOGS_PER_PAGE && !has_lagged && !has_new_rights && (ids.is_empty() || !changes.is_empty()) {
+                let mut lost = None;
                 tokio::select! {
                     change = changes.recv() => match change {
                         Ok(id) => ids.push(id),
@@ -52,7 +56,9 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, 
                         Err(RecvError::Closed) => return,
                     },
                     _ = rights.changed() => has_new_rights = true,
+                    cut_off = lister.node.cut_off_from(lister.pattern.registry()) => lost = Some(cut_off),
                 }
+                lost.map_or(Ok(()), Err)?;
             }
             if has_lagged {
                 changes = changes.resubscribe();
@@ -80,6 +86,21 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, 
     })
 }
 
+impl Node {
+    /// Completes when this server would no longer hear of all of a registry's logs, so that a watcher goes to another.
+    async fn cut_off_from(&self, registry: &str) -> Status {
+        let mut roster = self.registrar.watch_roster();
+        loop {
+            let _ = roster.wait_for(|roster| roster.servers.len() > 1).await;
+            tokio::time::sleep(CUT_OFF_AFTER / 4).await;
+            let Some(id) = self.roster().registry_named(registry).map(|holding| holding.id) else { continue };
+            if !self.registrar.holds(&id) || self.registrar.age(&id).is_none_or(|age| age > CUT_OFF_AFTER) {
+                return later("this server no longer hears of the registry's logs");
+            }
+        }
+    }
+}
+
 impl Lister {
     async fn readable(&self) -> Result<Vec<LogId>, Status> {
         let (owner, pattern) = (self.owner, self.pattern.clone());
@@ -89,7 +110,7 @@ impl Lister {
             let caller = key.map_or(Ok(None), |key| view.caller(key))?;
             vinelog_registry::listing(view, caller.as_ref(), &owner, &pattern)
         });
-        Ok(logs.await.map_err(registry_refusal)?.into_iter().map(|log| log.id.into()).collect())
+        Ok(logs.await.within(Duration::MAX).map_err(registry_refusal)?.into_iter().map(|log| log.id.into()).collect())
     }
 
     /// Reports the logs that were mentioned before as changed, and describes those of the others that belong here.
@@ -97,7 +118,7 @@ impl Lister {
         let (changed, new): (Vec<LogId>, Vec<LogId>) = ids.iter().partition(|id| self.mentioned.contains(id));
         let (owner, pattern, mut answer) = (self.owner, self.pattern.clone(), Answer::default());
         if !new.is_empty() {
-            let describe = self.node.as_caller(&self.peer, move |view, caller| {
+            let describe = self.node.read_as(&self.peer, move |view, caller| {
                 let Some(registry) = view.aside().registry_named(pattern.registry())? else {
                     return Ok(Answer::default());
                 };
@@ -114,7 +135,7 @@ impl Lister {
                 }
                 Ok(Answer { facts: view.take_cited(), claim: Claim::Entries(logs), next: None })
             });
-            answer = describe.await?;
+            answer = describe.await.value.map_err(registry_refusal)?;
         }
         if let Claim::Entries(logs) = &answer.claim {
             self.mentioned.extend(logs.iter().flatten().map(|log| LogId::from(log.id)));

@@ -1,34 +1,43 @@
 //! Word of changes, for those who wait for them. Telling never waits for anyone.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use vinelog_core::LogId;
 use vinelog_registrar::OnChange;
-use vinelog_registry::{Kind, Op};
+use vinelog_registry::{Id, Kind, Op, Ref};
 
 /// A watcher that falls this far behind looks at all of its logs again.
 const MAX_QUEUED_CHANGES: usize = 4096;
 
 pub(crate) struct News {
-    followed: Mutex<HashMap<LogId, watch::Sender<()>>>,
     /// The logs that appear, grow or get keys.
     pub(crate) changes: broadcast::Sender<LogId>,
+    /// What becomes of logs' entries.
+    pub(crate) fates: broadcast::Sender<Fate>,
+    /// The users whose mail may have to move, or `None` if anyone's may.
+    pub(crate) users: broadcast::Sender<Option<Ref>>,
     /// Counts the changes of rights. It starts anywhere, so that no value means two things across a restart.
     rights: watch::Sender<u64>,
-    /// Logs that the registry may have deleted, and that the store may still have.
-    pub(crate) doomed: Mutex<Vec<LogId>>,
+}
+
+/// What a registry may have done with a log. A change that was refused is told of too.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Fate {
+    Made(Ref),
+    Moved(Ref),
+    Deleted(Ref),
+    /// Anything, with any log.
+    Unknown,
 }
 
 impl Default for News {
     fn default() -> Self {
         Self {
-            followed: Mutex::default(),
             changes: broadcast::Sender::new(MAX_QUEUED_CHANGES),
+            fates: broadcast::Sender::new(MAX_QUEUED_CHANGES),
+            users: broadcast::Sender::new(MAX_QUEUED_CHANGES),
             rights: watch::Sender::new(u64::from_le_bytes(vinelog_core::random())),
-            doomed: Mutex::default(),
         }
     }
 }
@@ -38,14 +47,33 @@ impl News {
     pub(crate) fn listener(self: &Arc<Self>) -> OnChange {
         let news = self.clone();
         Arc::new(move |change| {
-            if change.op.moves_rights() {
+            if change.is_none_or(|change| change.op.moves_rights()) {
                 news.rights.send_modify(|count| *count = count.wrapping_add(1));
             }
-            match &change.op {
-                Op::CreateLog { descriptor, .. } => news.announce(LogId::of(&descriptor.metadata)),
-                Op::Keys { log, .. } => news.announce(log.id.into()),
-                Op::Delete(log) if log.kind == Kind::Log => news.doomed.lock().push(log.id.into()),
-                _ => {}
+            let tell = |fate| _ = news.fates.send(fate);
+            match change.map(|change| &change.op) {
+                Some(Op::CreateLog { registry, descriptor, .. }) => {
+                    let id = LogId::of(&descriptor.metadata);
+                    news.announce(id);
+                    tell(Fate::Made(Id::from(id).of(Kind::Log, *registry)));
+                }
+                Some(Op::Keys { log, .. }) => news.announce(log.id.into()),
+                Some(Op::Place { registry, logs }) => {
+                    logs.iter().for_each(|(id, _)| tell(Fate::Moved(id.of(Kind::Log, *registry))));
+                }
+                Some(Op::Delete(log)) if log.kind == Kind::Log => tell(Fate::Deleted(*log)),
+                Some(Op::Delete(user) | Op::SetProfile { user, inboxes: Some(_), .. }) if user.kind == Kind::User => {
+                    let _ = news.users.send(Some(*user));
+                    // Receipts must move too, and are not filed by their user.
+                    if change.is_some_and(|change| !change.op.removes()) {
+                        let _ = news.users.send(None);
+                    }
+                }
+                Some(_) => {}
+                None => {
+                    tell(Fate::Unknown);
+                    let _ = news.users.send(None);
+                }
             }
         })
     }
@@ -59,21 +87,7 @@ impl News {
         self.rights.subscribe()
     }
 
-    /// Marked as changed whenever the log grows.
-    pub(crate) fn follow(&self, id: LogId) -> watch::Receiver<()> {
-        self.followed.lock().entry(id).or_default().subscribe()
-    }
-
     pub(crate) fn announce(&self, id: LogId) {
-        let mut followed = self.followed.lock();
-        if followed.get(&id).is_some_and(|followers| followers.send(()).is_err()) {
-            followed.remove(&id);
-        }
-        drop(followed);
         let _ = self.changes.send(id);
-    }
-
-    pub(crate) fn forget(&self, id: &LogId) {
-        self.followed.lock().remove(id);
     }
 }

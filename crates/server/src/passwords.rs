@@ -7,6 +7,8 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tonic::Status;
+use vinelog_core::password::Verifier;
+use vinelog_core::{encode, sha256};
 use vinelog_proto::v1::Reason;
 use vinelog_registry::limits::MAX_PASSWORD_BYTES;
 use vinelog_registry::{Id, Kind, Ref, Refusal, rows};
@@ -18,6 +20,9 @@ use crate::throttle::Throttle;
 
 const MAX_WAITING: usize = 64;
 const MAX_WAITING_OF_ONE: usize = 16;
+/// So an address has two checks in the lane.
+const ADDRESS_PLACES: u32 = 8;
+const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Passwords {
@@ -25,8 +30,10 @@ pub(crate) struct Passwords {
     throttle: Mutex<Throttle<(Id, Option<Id>)>>,
     /// Strangers can be any number, so they have a lane of their own and cannot crowd out the others.
     lanes: [Lane; 2],
-    /// Each check that a user waits for holds a reference to that user's entry.
-    waiting: Mutex<HashMap<Id, Weak<()>>>,
+    /// The places in a lane of each user or address that waits for a check.
+    waiting: Mutex<HashMap<Id, Weak<Semaphore>>>,
+    /// For each user, the salted hash of a password that was found right. Mail programs log in again for each message.
+    right: Mutex<HashMap<Id, [u8; 32]>>,
 }
 
 struct Lane {
@@ -41,17 +48,38 @@ impl Default for Lane {
 }
 
 impl Passwords {
-    fn place_of(&self, asker: Id) -> Option<Arc<()>> {
+    /// This blocks.
+    fn check(&self, user: Id, verifier: &Verifier, password: &str) -> bool {
+        let quick = sha256(&encode(&(verifier, password)));
+        let is_known = self.right.lock().get(&user) == Some(&quick);
+        let is_right = is_known || verifier.accepts(password);
+        let mut right = self.right.lock();
+        if right.len() >= MAX_REMEMBERED {
+            right.clear();
+        }
+        right.extend(is_right.then_some((user, quick)));
+        is_right
+    }
+
+    fn places_of(&self, asker: Id) -> Arc<Semaphore> {
         let mut waiting = self.waiting.lock();
         waiting.retain(|_, places| places.strong_count() > 0);
-        let place = waiting.get(&asker).and_then(Weak::upgrade).unwrap_or_default();
-        waiting.insert(asker, Arc::downgrade(&place));
-        (Arc::strong_count(&place) <= MAX_WAITING_OF_ONE).then_some(place)
+        let places =
+            waiting.get(&asker).and_then(Weak::upgrade).unwrap_or_else(|| Semaphore::new(MAX_WAITING_OF_ONE).into());
+        waiting.insert(asker, Arc::downgrade(&places));
+        places
     }
 }
 
 impl Node {
-    pub(crate) async fn authenticate(self: &Arc<Self>, peer: &Peer, user: Ref, password: String) -> Result<(), Status> {
+    /// A stranger's wrong passwords count with all strangers', or else with those from one `address`.
+    pub(crate) async fn authenticate(
+        self: &Arc<Self>,
+        peer: &Peer,
+        address: Option<Id>,
+        user: Ref,
+        password: String,
+    ) -> Result<Verifier, Status> {
         if password.len() > MAX_PASSWORD_BYTES {
             return Err(invalid(format!("a password has up to {MAX_PASSWORD_BYTES} bytes")));
         }
@@ -67,14 +95,19 @@ impl Node {
         });
         let wrong = || Reason::NotAllowed.status("wrong password, or none is set");
         let (verifier, asker, known) = found.await?;
-        let (verifier, key) = (verifier.ok_or_else(wrong)?, (user.id, asker));
+        let (verifier, key) = (verifier.ok_or_else(wrong)?, (user.id, asker.or(address)));
         let throttled = |wait: std::time::Duration| {
             Reason::TryLater.status(format!("too many wrong passwords\nhint: try again in {} s", wait.as_secs() + 1))
         };
         self.passwords.throttle.lock().check(&key, Instant::now()).map_err(throttled)?;
 
         let busy = || Reason::TryLater.status("the server is busy checking passwords");
-        let _own_place = known.map(|asker| self.passwords.place_of(asker).ok_or_else(busy)).transpose()?;
+        let _own_place = match (known, address) {
+            (Some(asker), _) => Some(self.passwords.places_of(asker).try_acquire_owned().map_err(|_| busy())?),
+            // A connection waits for one check at most, so these can wait outside the lane.
+            (None, Some(address)) => self.passwords.places_of(address).acquire_many_owned(ADDRESS_PLACES).await.ok(),
+            (None, None) => None,
+        };
         let lane = &self.passwords.lanes[usize::from(known.is_some())];
         let _place = lane.places.try_acquire().map_err(|_| busy())?;
         let turn = lane.turn.clone().acquire_owned().await;
@@ -82,10 +115,10 @@ impl Node {
         self.passwords.throttle.lock().attempt(key, Instant::now()).map_err(throttled)?;
         let node = self.clone();
         let check = move || {
-            let is_right = verifier.accepts(&password);
+            let is_right = node.passwords.check(user.id, &verifier, &password);
             is_right.then(|| node.passwords.throttle.lock().forgive(&key));
             (is_right, turn).0
         };
-        if blocking(check).await { Ok(()) } else { Err(wrong()) }
+        if blocking(check).await { Ok(verifier) } else { Err(wrong()) }
     }
 }

@@ -19,7 +19,15 @@ pub(crate) fn refuse(error: impl Into<StoreError>) -> Status {
             (Reason::Failed, 0)
         }
     };
-    Refusal { reason: reason.into(), index }.status(error.to_string())
+    Refusal { reason: reason.into(), index, retry_ms: None }.status(error.to_string())
+}
+
+pub(crate) fn later(message: impl Into<String>) -> Status {
+    Reason::TryLater.status(message)
+}
+
+pub(crate) fn reason(status: &Status) -> Reason {
+    Refusal::of(status).reason()
 }
 
 pub(crate) fn invalid(error: impl ToString) -> Status {

@@ -1,18 +1,19 @@
 //! The service that changes and asks the registries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tonic::{Request, Response};
-use vinelog_core::encode;
+use vinelog_core::{LogId, encode};
 use vinelog_proto::v1::registry_server::Registry;
 use vinelog_proto::v1::{self, Reason};
 use vinelog_registrar::SubmitError;
-use vinelog_registry::{Op, Question, SignedChange};
+use vinelog_registry::{Caller, Id, Kind, Op, Question, SignedChange, View};
 
-use crate::access::{Peer, Right};
+use crate::access::Peer;
 use crate::logs::Reply;
-use crate::node::{Node, wall_ms};
-use crate::refusal::{decode, invalid, refuse, registry_refusal};
+use crate::node::Node;
+use crate::refusal::{decode, invalid, registry_refusal};
 
 pub(crate) struct RegistryService(pub(crate) Arc<Node>);
 
@@ -22,7 +23,7 @@ impl Registry for RegistryService {
         Ok(Response::new(v1::HelloReply { network: self.0.network.0.to_vec().into() }))
     }
 
-    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Done> {
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Submitted> {
         let (node, (peer, request)) = (&self.0, Peer::of(request));
         let signed: SignedChange = decode(&request.change)?;
         let password = (!request.password.is_empty()).then(|| decode(&request.password)).transpose()?;
@@ -31,37 +32,57 @@ impl Registry for RegistryService {
         if peer.key != Some(change.device) {
             return Err(Reason::NotAllowed.status("a change must come from the device that signed it"));
         }
-        // Rights can be ended on a full disk, and deleting makes room.
-        if !change.op.removes() {
-            node.store.check_room(0).map_err(refuse)?;
+        // Rights can be ended on a full disk, and deleting or adding a server makes room.
+        if !change.op.removes()
+            && !matches!(change.op, Op::InviteServer(_) | Op::Enlist { .. } | Op::Drain(_) | Op::SetShare { .. })
+        {
+            node.admit_change(&change, request.change.len() as u64).await?;
         }
-        node.registrar.submit(signed, password, wall_ms()).await.map_err(|error| match error {
+        let position = node.registrar.submit(signed, password).await.map_err(|error| match error {
             SubmitError::Refused(refusal) => registry_refusal(refusal),
             in_doubt => Reason::Failed.status(in_doubt.to_string()),
         })?;
-        if let Op::CreateLog { descriptor, .. } = change.op {
+        if let Op::CreateLog { registry, descriptor, .. } = change.op {
             // If this fails, the log's first use tries again.
-            let _ = node.log(&vinelog_core::LogId::of(&descriptor.metadata).0, &peer, Right::Read).await;
+            let _ = node.voter(Id::from(LogId::of(&descriptor.metadata)).of(Kind::Log, registry)).await;
         }
-        Ok(Response::new(v1::Done {}))
+        Ok(Response::new(v1::Submitted { position }))
     }
 
     async fn ask(&self, request: Request<v1::AskRequest>) -> Reply<v1::AskReply> {
-        let (peer, request) = Peer::of(request);
-        let (question, rights): (Question, _) = (decode(&request.question)?, self.0.news.rights_count());
-        let answer =
-            self.0.as_caller(&peer, move |view, caller| vinelog_registry::answer(view, caller, &question)).await?;
-        Ok(Response::new(v1::AskReply { answer: encode(&answer).into(), rights }))
+        let (node, (peer, request)) = (&self.0, Peer::of(request));
+        let (question, rights): (Question, _) = (decode(&request.question)?, node.news.rights_count());
+        let registry = vinelog_proto::array(&request.registry).map_or(node.network, Id);
+        let limit = if question.is_about_keys() { node.settings.stale_limit } else { Duration::MAX };
+        // Finding out who asks reads other registries, on which these answers do not depend.
+        let peer = if matches!(question, Question::Servers | Question::Placement(_)) { peer.nameless() } else { peer };
+        let answer = move |view: &View<'_>, caller: Option<&Caller>| {
+            let position = view.position(registry)?;
+            Ok((vinelog_registry::answer(view, caller, &question)?, position))
+        };
+        let reading = node.read_as(&peer, answer).await;
+        let stale_ms = reading.stale.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX));
+        let (answer, position) = reading.within(limit).map_err(registry_refusal)?;
+        // Catching up with the registries may have brought a change of rights, which the answer may or may not have.
+        let rights =
+            if rights == node.news.rights_count() { rights } else { u64::from_le_bytes(vinelog_core::random()) };
+        let answer = encode(&answer);
+        peer.reply(answer.len(), v1::AskReply { answer: answer.into(), rights, position, stale_ms })
     }
 
     async fn prove(&self, request: Request<v1::ProveRequest>) -> Reply<v1::ProveReply> {
-        let (wanted, with_cited) = (decode(&request.get_ref().changes)?, request.get_ref().with_cited);
-        let records = self.0.registries(move |view| vinelog_registry::records(view, wanted, with_cited)).await;
-        Ok(Response::new(v1::ProveReply { records: encode(&records.map_err(registry_refusal)?).into() }))
+        let (peer, v1::ProveRequest { changes, with_cited }) = Peer::of(request);
+        let wanted = decode(&changes)?;
+        let reading = self.0.registries(move |view| vinelog_registry::records(view, wanted, with_cited)).await;
+        let records = encode(&reading.value.map_err(registry_refusal)?);
+        peer.reply(records.len(), v1::ProveReply { records: records.into(), is_stale: reading.stale.is_some() })
     }
 
     async fn authenticate(&self, request: Request<v1::AuthenticateRequest>) -> Reply<v1::Done> {
         let (peer, request) = Peer::of(request);
-        self.0.authenticate(&peer, decode(&request.user)?, request.password).await.map(|()| Response::new(v1::Done {}))
+        self.0
+            .authenticate(&peer, None, decode(&request.user)?, request.password)
+            .await
+            .map(|_| Response::new(v1::Done {}))
     }
 }

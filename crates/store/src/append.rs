@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use vinelog_core::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS};
 use vinelog_core::tree::{Summary, Tree};
-use vinelog_core::{Invalid, Leaves, SignedCheckpoint, VerifiedCheckpoint};
+use vinelog_core::{Invalid, Leaves, Signature, SignedCheckpoint, VerifiedCheckpoint};
 use vinelog_disk::{Appender, Group};
 
 use crate::format::{self, Extent, LogKey, Place, SegmentId, Stamp};
@@ -65,14 +65,27 @@ pub(crate) struct Unindexed {
 impl CheckedBatch {
     /// Does the costly checks, which need no lock.
     pub fn new(log: Arc<Log>, leaves: Leaves, checkpoint: SignedCheckpoint) -> Result<Self, Invalid> {
-        if !(1..=MAX_BATCH_RECORDS).contains(&leaves.count()) || leaves.bytes().len() > MAX_BATCH_BYTES {
-            return Err(Invalid::Content("a batch has from 1 to 4,096 records, and room for one of 1 MiB"));
-        }
+        check_limits(&leaves)?;
         let checkpoint = checkpoint.verify(&log.id(), &log.writer)?;
         let first = checkpoint.size.checked_sub(leaves.count());
         let first = first.ok_or(Invalid::Content("the batch has more records than its checkpoint"))?;
         Ok(Self { summary: Summary::of(first, &leaves), log, leaves, checkpoint })
     }
+
+    /// The same for a batch from another replica, whose checkpoint is that of `tree` with the batch added to it.
+    pub fn after(log: Arc<Log>, tree: &mut Tree, leaves: Leaves, signature: Signature) -> Result<Self, Invalid> {
+        check_limits(&leaves)?;
+        let summary = Summary::of(tree.size(), &leaves);
+        tree.extend(&summary);
+        let checkpoint =
+            SignedCheckpoint { checkpoint: tree.checkpoint(), signature }.verify(&log.id(), &log.writer)?;
+        Ok(Self { log, leaves, summary, checkpoint })
+    }
+}
+
+fn check_limits(leaves: &Leaves) -> Result<(), Invalid> {
+    let fits = (1..=MAX_BATCH_RECORDS).contains(&leaves.count()) && leaves.bytes().len() <= MAX_BATCH_BYTES;
+    fits.then_some(()).ok_or(Invalid::Content("a batch has from 1 to 4,096 records, and room for one of 1 MiB"))
 }
 
 impl Store {
@@ -86,10 +99,10 @@ impl Store {
     ) -> Result<(), StoreError> {
         let CheckedBatch { log, leaves, summary, checkpoint } = batch;
         let mut staging = self.staging.lock();
-        let mut tree = match (log.state.lock(), staging.trees.get(&log.key)) {
+        let (life, mut tree) = match (log.state.lock(), staging.trees.get(&log.key)) {
             (state, _) if state.deleted => return Err(StoreError::Deleted),
-            (state, _) if !state.tip.is_whole() => return Err(StoreError::Severed(state.tip.tree.size())),
-            (state, staged) => staged.unwrap_or(&state.tip.tree).clone(),
+            (state, _) if !state.is_whole() => return Err(StoreError::Severed(state.tip.tree.size())),
+            (state, staged) => (state.tip.life, staged.unwrap_or(&state.tip.tree).clone()),
         };
         let (range, conflict) = (summary.range(), StoreError::Conflict { size: tree.size() });
         let mut extent = None;
@@ -102,7 +115,7 @@ impl Store {
                 return Err(conflict);
             }
             let signature = checkpoint.signed().signature;
-            let stamp = Stamp { log: log.key, first: range.start, end: range.end, arrival_ms, signature };
+            let stamp = Stamp { log: log.key, life, first: range.start, end: range.end, arrival_ms, signature };
             let place = format::push_batch(&mut staging.group, &stamp, &leaves, &summary);
             staging.trees.insert(log.key, tree);
             extent = Some(Extent { place, arrival_ms, summary });

@@ -1,9 +1,9 @@
-//! The catalog: which logs exist, where each is trimmed, and which were deleted.
+//! The catalog: which logs exist, where each is trimmed or rewound, and which were deleted.
 //!
 //! A lost entry would cost a whole log, so the catalog is written to two files. Changes can be applied in any order
 //! and any number of times, so reading it is merging whatever is whole in all of its files.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use vinelog_core::{Descriptor, LogId, encode};
 use vinelog_disk::{Appender, Disk, FileName, FrameFile, Group, Item};
 
-use crate::format::LogKey;
-use crate::log::Cut;
+use crate::format::{LogKey, Stamp};
+use crate::log::{Cut, Standing, Tip};
 use crate::{ClockMark, Finding};
 
 const KIND: &str = "catalog";
@@ -35,6 +35,17 @@ pub(crate) enum Change {
     Trim(LogKey, Arc<Cut>),
     Delete(LogKey),
     Clock(ClockMark),
+    Rewind(LogKey, Arc<Rewind>),
+    /// Of two, the one with the larger number holds.
+    Standing(LogKey, u64, Standing),
+}
+
+/// The start of a log's next life.
+#[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Rewind {
+    /// The batches of earlier lives that end after this are dead.
+    pub(crate) keep: u64,
+    pub(crate) tip: Tip,
 }
 
 #[derive(Default)]
@@ -43,6 +54,8 @@ struct Contents {
     cuts: HashMap<LogKey, Arc<Cut>>,
     deletions: HashSet<LogKey>,
     clock: Option<ClockMark>,
+    rewinds: HashMap<LogKey, BTreeMap<u32, Arc<Rewind>>>,
+    standings: HashMap<LogKey, (u64, Standing)>,
 }
 
 impl Catalog {
@@ -126,10 +139,22 @@ impl Catalog {
         self.contents.deletions.contains(&key)
     }
 
-    /// The leaf index up to which a log's batches may be dropped. Nothing may be of a log that the catalog lacks.
-    pub(crate) fn dead_up_to(&self, key: LogKey) -> u64 {
-        let trimmed = self.contents.cuts.get(&key).map_or(0, |cut| cut.base.tree.size());
-        if self.is_deleted(key) { u64::MAX } else { trimmed }
+    /// Whether a batch may be dropped. None may be of a log that the catalog lacks.
+    pub(crate) fn is_dead(&self, batch: &Stamp) -> bool {
+        let trimmed = self.contents.cuts.get(&batch.log).map_or(0, |cut| cut.base.tree.size());
+        let mut rewinds = self.contents.rewinds.get(&batch.log).into_iter().flatten();
+        self.is_deleted(batch.log)
+            || batch.end <= trimmed
+            || rewinds.any(|(life, rewind)| *life > batch.life && batch.end > rewind.keep)
+    }
+
+    pub(crate) fn last_rewind(&self, key: LogKey) -> Option<&Rewind> {
+        Some(self.contents.rewinds.get(&key)?.last_key_value()?.1)
+    }
+
+    /// A log's standing, and how often it was set.
+    pub(crate) fn standing(&self, key: LogKey) -> (u64, Standing) {
+        self.contents.standings.get(&key).copied().unwrap_or_default()
     }
 
     pub(crate) fn clock_mark(&self) -> Option<ClockMark> {
@@ -147,7 +172,8 @@ impl Contents {
                 }
             }
             Change::Trim(key, cut) => {
-                let later = self.cuts.get(&key).is_none_or(|known| known.first < cut.first);
+                let later =
+                    self.cuts.get(&key).is_none_or(|known| (known.base.life, known.first) < (cut.base.life, cut.first));
                 if later && !self.deletions.contains(&key) {
                     self.cuts.insert(key, cut);
                 }
@@ -155,7 +181,16 @@ impl Contents {
             Change::Delete(key) => {
                 self.logs.remove(&key);
                 self.cuts.remove(&key);
+                self.rewinds.remove(&key);
+                self.standings.remove(&key);
                 self.deletions.insert(key);
+            }
+            Change::Rewind(key, _) | Change::Standing(key, ..) if self.deletions.contains(&key) => {}
+            Change::Rewind(key, rewind) => drop(self.rewinds.entry(key).or_default().insert(rewind.tip.life, rewind)),
+            Change::Standing(key, count, standing) => {
+                if self.standings.get(&key).is_none_or(|known| known.0 <= count) {
+                    self.standings.insert(key, (count, standing));
+                }
             }
             Change::Clock(mark) => {
                 if self.clock.is_none_or(|known| known.age_ms <= mark.age_ms) {
@@ -168,6 +203,13 @@ impl Contents {
     fn changes(&self) -> impl Iterator<Item = Change> {
         let logs = self.logs.values().cloned().map(Change::Create);
         let cuts = self.cuts.iter().map(|(key, cut)| Change::Trim(*key, cut.clone()));
-        logs.chain(cuts).chain(self.deletions.iter().copied().map(Change::Delete)).chain(self.clock.map(Change::Clock))
+        let rewinds =
+            self.rewinds.iter().flat_map(|(key, all)| all.values().map(|one| Change::Rewind(*key, one.clone())));
+        let standings = self.standings.iter().map(|(key, (count, standing))| Change::Standing(*key, *count, *standing));
+        logs.chain(cuts)
+            .chain(rewinds)
+            .chain(standings)
+            .chain(self.deletions.iter().copied().map(Change::Delete))
+            .chain(self.clock.map(Change::Clock))
     }
 }

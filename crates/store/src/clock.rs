@@ -10,6 +10,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 const MAX_DOWNTIME_MS: i64 = 24 * 3600 * 1000;
 const SAVE_EVERY_MS: u64 = 10 * 60 * 1000;
 const JUMP_MS: u64 = 2000;
+/// Where a new clock starts, so that batches from other replicas can keep their ages: some 139 years.
+const FIRST_READING_MS: u64 = 1 << 42;
 
 /// The retention clock and the wall clock, read together.
 #[derive(Debug, Clone, Copy, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -29,7 +31,7 @@ pub struct RetentionClock {
 impl RetentionClock {
     /// Goes on from the last saved mark.
     pub fn resume(saved: Option<ClockMark>, wall_ms: i64) -> Self {
-        let start_ms = saved.map_or(0, |saved| match wall_ms.saturating_sub(saved.wall_ms) {
+        let start_ms = saved.map_or(FIRST_READING_MS, |saved| match wall_ms.saturating_sub(saved.wall_ms) {
             downtime_ms @ 0..=MAX_DOWNTIME_MS => saved.age_ms + downtime_ms as u64,
             _ => saved.age_ms,
         });

@@ -133,7 +133,7 @@ impl Store {
         while let Some(item) = scanner.next_item()? {
             let Item::Frame { place, body } = item else { return Ok(false) };
             let Some((stamp, _)) = format::parse_frame(body) else { return Ok(false) };
-            if stamp.end > self.catalog.lock().dead_up_to(stamp.log) {
+            if !self.catalog.lock().is_dead(&stamp) {
                 visit(place.start, body)?;
             }
         }

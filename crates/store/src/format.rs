@@ -12,7 +12,7 @@ use vinelog_disk::{FRAME_HEADER_BYTES, Group};
 
 const RECORDS: u8 = 1;
 const SUMMARY: u8 = 2;
-const STAMP_BYTES: usize = 8 + 8 + 8 + 8 + 64;
+const STAMP_BYTES: usize = 8 + 4 + 8 + 8 + 8 + 64;
 
 /// Where the records start in their frame.
 pub(crate) const RECORDS_OFFSET: usize = FRAME_HEADER_BYTES + 1 + STAMP_BYTES;
@@ -25,6 +25,8 @@ pub(crate) struct LogKey(pub(crate) u64);
 #[derive(Debug, Clone, Copy, PartialEq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Stamp {
     pub(crate) log: LogKey,
+    /// How often the log had been rewound when the batch was written.
+    pub(crate) life: u32,
     pub(crate) first: u64,
     pub(crate) end: u64,
     /// On the retention clock.
@@ -82,6 +84,11 @@ impl Place {
 impl Extent {
     pub(crate) fn range(&self) -> Range<u64> {
         self.summary.range()
+    }
+
+    /// The length of the summary's frame, which the place leaves out if that was damaged when it was indexed.
+    pub(crate) fn summary_frame_bytes(&self) -> usize {
+        RECORDS_OFFSET + size_of::<u32>() + encode(&self.summary).len()
     }
 
     pub(crate) fn latest_ns(&self) -> i64 {

@@ -11,6 +11,7 @@ use vinelog_disk::Disk;
 use vinelog_tables::Tables;
 
 use crate::StoreError;
+use crate::catalog::Rewind;
 use crate::format::{Extent, LogKey, Place, SegmentId};
 use crate::log::Tip;
 
@@ -205,6 +206,20 @@ impl Index {
             }
             add_dead_bytes(transaction, &dead_bytes)?;
             Ok(finished)
+        })?)
+    }
+
+    /// Forgets what a rewind drops. Nodes of the time index that it drops are overwritten before they are read again.
+    pub(crate) fn rewind(&self, LogKey(key): LogKey, rewind: &Rewind) -> Result<(), StoreError> {
+        Ok(self.0.write(|transaction| {
+            let (mut dead_bytes, from) = (BTreeMap::new(), rewind.keep + 1);
+            for row in transaction.open_table(EXTENTS)?.extract_if((key, from)..=(key, u64::MAX), |_, _| true)? {
+                let place = unpack::<Extent>(row?.1.value())?.place;
+                *dead_bytes.entry(place.segment).or_default() += u64::from(place.both_frames_bytes);
+            }
+            transaction.open_table(HASHES)?.retain_in((key, from, 0)..=(key, u64::MAX, u8::MAX), |_, _| false)?;
+            transaction.open_table(TIPS)?.insert(key, &*pack(&rewind.tip))?;
+            add_dead_bytes(transaction, &dead_bytes)
         })?)
     }
 

@@ -10,12 +10,14 @@ mod audit;
 mod catalog;
 mod clock;
 mod compact;
+mod copy;
 mod error;
 mod format;
 mod index;
 mod log;
 mod maintain;
 mod recover;
+mod rewind;
 mod segments;
 mod view;
 
@@ -29,8 +31,9 @@ use vinelog_disk::Disk;
 pub use append::CheckedBatch;
 pub use audit::{Audit, Finding};
 pub use clock::{ClockMark, RetentionClock};
+pub use copy::{Base, StoredBatch};
 pub use error::StoreError;
-pub use log::Log;
+pub use log::{Log, Standing, Tip};
 pub use view::{Chunk, View};
 
 use crate::append::{Staging, Writer};
@@ -106,6 +109,28 @@ impl Store {
         Ok(())
     }
 
+    /// Records what this replica promises about a log, durably.
+    pub fn set_standing(&self, log: &Log, standing: Standing) -> Result<(), StoreError> {
+        let mut catalog = self.catalog.lock();
+        let count = catalog.standing(log.key).0 + 1;
+        catalog.record(vec![Change::Standing(log.key, count, standing)])?;
+        log.state.lock().standing = standing;
+        Ok(())
+    }
+
+    /// Records of every log that it may lack records, durably.
+    pub fn doubt_all(&self) -> Result<(), StoreError> {
+        let (mut catalog, logs) = (self.catalog.lock(), self.logs());
+        let doubt = |log: &Arc<Log>| {
+            let (count, standing) = catalog.standing(log.key);
+            Change::Standing(log.key, count + 1, Standing { is_refilling: true, ..standing })
+        };
+        let changes = logs.iter().map(doubt).collect();
+        catalog.record(changes)?;
+        logs.iter().for_each(|log| log.state.lock().standing.is_refilling = true);
+        Ok(())
+    }
+
     /// The log with this id.
     pub fn log(&self, id: &LogId) -> Option<Arc<Log>> {
         self.logs.read().get(&LogKey::of(id)).filter(|log| log.id() == *id).cloned()
@@ -132,6 +157,11 @@ impl Store {
         let _chores = self.chores.lock();
         self.writer.lock().finish()?;
         self.flush_index().map(drop)
+    }
+
+    /// What the disk has free, beyond its reserve.
+    pub fn room_bytes(&self) -> Result<u64, StoreError> {
+        Ok(self.disk.space()?.free_bytes.saturating_sub(self.sizes.reserve_bytes))
     }
 
     /// Fails unless the disk has room for `bytes` more, beyond its reserve.

@@ -9,6 +9,10 @@ use vinelog_core::{Descriptor, Invalid, LogId, Metadata, PublicKey, Retention, S
 
 use crate::format::{Extent, LogKey};
 
+/// About what the index takes for a batch, and what it and the catalog take for a log besides its metadata.
+const INDEXED_BATCH_BYTES: u64 = 250;
+const EMPTY_LOG_BYTES: u64 = 1000;
+
 /// A stored log.
 pub struct Log {
     id: LogId,
@@ -27,17 +31,33 @@ pub(crate) struct State {
     pub(crate) extents: Vec<Extent>,
     pub(crate) nodes: Vec<Completed>,
     pub(crate) deleted: bool,
+    /// A rewind is under way, or has failed and must be made again.
+    pub(crate) is_rewinding: bool,
+    pub(crate) standing: Standing,
     /// The size at which retention was last applied, and when it must be again even if the size stays.
     pub(crate) trimmed_at: Option<(u64, u64)>,
 }
 
-/// The newest end of a log.
+/// What a replica has promised about a log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Standing {
+    /// Requests of an older generation are refused.
+    pub generation: u64,
+    /// Records that it acknowledged may be missing, so it counts in no majority.
+    pub is_refilling: bool,
+}
+
+/// The newest end of a log, at one moment.
 #[derive(Debug, Clone, PartialEq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Tip {
+pub struct Tip {
+    /// How often the log has been rewound.
+    pub(crate) life: u32,
     pub(crate) tree: Tree,
     pub(crate) head: SignedCheckpoint,
     /// The encoded length of all records that the log has ever had.
     pub(crate) total_bytes: u64,
+    /// What their batches have taken of the disk.
+    pub(crate) stored_bytes: u64,
     /// Later batches exist, but damage took the one that links them to the tree.
     pub(crate) severed: bool,
 }
@@ -49,15 +69,25 @@ pub(crate) struct Cut {
     pub(crate) first: u64,
     /// The log up to the start of the batch that holds `first`. Its head is the one that was newest at the trim.
     pub(crate) base: Tip,
+    /// The writer's signature on that tree, from which another replica can start. Damage may have taken it.
+    pub(crate) signature: Option<Signature>,
 }
 
 impl Log {
     pub(crate) fn new(descriptor: Arc<Descriptor>, cut: Option<Arc<Cut>>, tip: Option<Tip>) -> Result<Self, Invalid> {
         let (id, metadata) = (LogId::of(&descriptor.metadata), Metadata::decode(&descriptor.metadata)?);
-        let empty = Tip { tree: Tree::default(), head: descriptor.empty_checkpoint(), total_bytes: 0, severed: false };
-        let cut = cut.unwrap_or_else(|| Arc::new(Cut { first: 0, base: empty }));
+        let cut = cut.unwrap_or_else(|| Arc::new(Cut::none(&descriptor)));
         let tip = tip.filter(|tip| tip.tree.size() >= cut.base.tree.size()).unwrap_or_else(|| cut.base.clone());
-        let state = State { tip, cut, extents: Vec::new(), nodes: Vec::new(), deleted: false, trimmed_at: None };
+        let state = State {
+            tip,
+            cut,
+            extents: Vec::new(),
+            nodes: Vec::new(),
+            deleted: false,
+            is_rewinding: false,
+            standing: Standing::default(),
+            trimmed_at: None,
+        };
         let Metadata { writer, keep, .. } = metadata;
         Ok(Self { id, key: LogKey::of(&id), descriptor, writer, keep, state: Mutex::new(state) })
     }
@@ -74,15 +104,64 @@ impl Log {
 
     /// How many records are durable.
     pub fn size(&self) -> u64 {
-        self.state.lock().tip.head.checkpoint.size
+        self.head().checkpoint.size
+    }
+
+    /// The newest checkpoint that is durable.
+    pub fn head(&self) -> SignedCheckpoint {
+        self.state.lock().tip.head
+    }
+
+    /// The newest end of what is durable.
+    pub fn tip(&self) -> Tip {
+        self.state.lock().tip.clone()
+    }
+
+    /// How often the log has been rewound.
+    pub fn life(&self) -> u32 {
+        self.state.lock().tip.life
+    }
+
+    /// About what it takes of the disk, once the space of what was trimmed is freed.
+    pub fn stored_bytes(&self) -> u64 {
+        let (state, own) = (self.state.lock(), EMPTY_LOG_BYTES + 2 * self.descriptor.metadata.len() as u64);
+        own + state.tip.stored_bytes.saturating_sub(state.cut.base.stored_bytes)
+    }
+
+    /// Whether no damage has cut batches off.
+    pub fn is_whole(&self) -> bool {
+        self.state.lock().is_whole()
+    }
+
+    /// What was last [promised](crate::Store::set_standing).
+    pub fn standing(&self) -> Standing {
+        self.state.lock().standing
+    }
+
+    /// The key that signs the log's checkpoints.
+    pub fn writer(&self) -> &PublicKey {
+        &self.writer
+    }
+}
+
+impl Cut {
+    /// That of a log that was never trimmed.
+    pub(crate) fn none(descriptor: &Descriptor) -> Self {
+        let (tree, head) = (Tree::default(), descriptor.empty_checkpoint());
+        let base = Tip { life: 0, tree, head, total_bytes: 0, stored_bytes: 0, severed: false };
+        Self { first: 0, base, signature: Some(head.signature) }
     }
 }
 
 impl State {
+    pub(crate) fn is_whole(&self) -> bool {
+        self.tip.is_whole() && !self.is_rewinding
+    }
+
     /// Adds a durable batch that starts where the tree ends.
     pub(crate) fn link(&mut self, extent: Extent, signature: Signature) {
         self.tip.tree.extend_with(&extent.summary, |node| self.nodes.push(node));
-        self.tip.total_bytes += extent.place.records_bytes();
+        self.tip.count(&extent);
         if self.tip.tree.size() > self.tip.head.checkpoint.size {
             self.tip.head = SignedCheckpoint { checkpoint: self.tip.tree.checkpoint(), signature };
         }
@@ -91,6 +170,22 @@ impl State {
 }
 
 impl Tip {
+    /// Its checkpoint.
+    pub fn head(&self) -> SignedCheckpoint {
+        self.head
+    }
+
+    /// The tree that the next batch extends.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// Adds a batch to the lengths.
+    pub(crate) fn count(&mut self, extent: &Extent) {
+        self.total_bytes += extent.place.records_bytes();
+        self.stored_bytes += u64::from(extent.place.both_frames_bytes) + INDEXED_BATCH_BYTES;
+    }
+
     /// Whether the tree reaches the newest batch that the log is known to have had.
     pub(crate) fn is_whole(&self) -> bool {
         !self.severed && self.tree.size() == self.head.checkpoint.size

@@ -74,7 +74,7 @@ impl Store {
             let state = log.state.lock();
             let settled =
                 state.trimmed_at.is_some_and(|(size, due_ms)| size == state.tip.tree.size() && now_ms < due_ms);
-            state.tip.is_whole() && !settled
+            state.is_whole() && !settled
         };
         let due: Vec<_> =
             self.logs.read().values().filter(|log| log.keep != Retention::All).filter(is_due).cloned().collect();
@@ -133,7 +133,7 @@ fn plan_trim(view: &View<'_>, keep: Retention, now_ms: u64) -> Result<Plan, Stor
         Retention::Bytes(bytes) => (u64::MAX, view.tip.total_bytes.saturating_sub(bytes)),
     };
     let expiry_ms = |extent: &Extent| extent.arrival_ms.saturating_add(keep_ms);
-    let (mut oldest_kept, mut dropped) = (None, 0);
+    let (mut oldest_kept, mut last_dropped, mut dropped) = (None, None, 0);
     while oldest_kept.is_none() && base.tree.size() < size && dropped < MAX_TRIMMED_AT_ONCE {
         // Most rounds drop little, so each look is only as long as all before it.
         let left = std::cell::Cell::new(dropped.min(BATCHES_PER_LOOK));
@@ -144,8 +144,8 @@ fn plan_trim(view: &View<'_>, keep: Retention, now_ms: u64) -> Result<Plan, Stor
                 break;
             }
             base.tree.extend(&extent.summary);
-            base.total_bytes += extent.place.records_bytes();
-            dropped += 1;
+            base.count(&extent);
+            (last_dropped, dropped) = (Some(extent), dropped + 1);
         }
     }
     let mut first = base.tree.size();
@@ -159,6 +159,7 @@ fn plan_trim(view: &View<'_>, keep: Retention, now_ms: u64) -> Result<Plan, Stor
         first += surplus.count() as u64;
     }
     let again_ms = oldest_kept.as_ref().map_or(if first < size { now_ms } else { u64::MAX }, expiry_ms);
-    base.head = view.head();
-    Ok(Plan { cut: (first > view.first()).then(|| Arc::new(Cut { first, base })), size, again_ms })
+    (base.head, base.life) = (view.head(), view.tip.life);
+    let signature = last_dropped.map_or(Ok(view.cut.signature), |last| view.signature(&last))?;
+    Ok(Plan { cut: (first > view.first()).then(|| Arc::new(Cut { first, base, signature })), size, again_ms })
 }

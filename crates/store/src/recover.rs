@@ -52,7 +52,16 @@ impl Store {
         let mut chores = Chores::default();
         for (key, descriptor, cut) in catalog.logs() {
             chores.unswept.extend(cut.is_some().then_some(key));
-            logs.insert(key, Arc::new(Log::new(descriptor, cut, tips.remove(&key))?));
+            let (mut tip, rewind) = (tips.remove(&key), catalog.last_rewind(key));
+            // A crash may have come between the catalog and the index.
+            if let Some((tip, rewind)) = tip.as_mut().zip(rewind).filter(|(tip, rewind)| tip.life < rewind.tip.life) {
+                index.rewind(key, rewind)?;
+                *tip = rewind.tip.clone();
+            }
+            let mut log = Log::new(descriptor, cut, tip)?;
+            let state = log.state.get_mut();
+            (state.tip.life, state.standing) = (rewind.map_or(0, |rewind| rewind.tip.life), catalog.standing(key).1);
+            logs.insert(key, Arc::new(log));
         }
         chores.unswept.extend(tips.into_keys().filter(|key| catalog.is_deleted(*key)));
 
@@ -149,7 +158,7 @@ impl Store {
     }
 
     fn replay_batch(&self, stamp: &Stamp, place: Place, summary: Summary) {
-        let is_dead = stamp.end <= self.catalog.lock().dead_up_to(stamp.log);
+        let is_dead = self.catalog.lock().is_dead(stamp);
         let mut writer = self.writer.lock();
         if is_dead {
             *writer.unindexed.dead_bytes.entry(place.segment).or_default() += u64::from(place.both_frames_bytes);

@@ -16,12 +16,12 @@ use crate::log::{Cut, Tip};
 use crate::{Log, Store, StoreError};
 
 /// A chunk takes whole batches until it is this long.
-const CHUNK_BYTES: u64 = 256 << 10;
+pub(crate) const CHUNK_BYTES: u64 = 256 << 10;
 
 /// One log at one moment. Trimming waits for it, so it should be dropped soon, and a thread should hold only one.
 pub struct View<'a> {
-    store: &'a Store,
-    log: &'a Log,
+    pub(crate) store: &'a Store,
+    pub(crate) log: &'a Log,
     pub(crate) tip: Tip,
     pub(crate) cut: Arc<Cut>,
     /// The batches at the ends of the last chunk, from which the ends of its proof are hashed.
@@ -50,13 +50,28 @@ pub(crate) struct Batch {
 impl Store {
     /// Starts reading a log.
     pub fn view<'a>(&'a self, log: &'a Log) -> Result<View<'a>, StoreError> {
+        let view = self.any_view(log)?;
+        if view.tip.tree.size() != view.tip.head.checkpoint.size || log.state.lock().is_rewinding {
+            return Err(StoreError::Severed(view.tip.tree.size()));
+        }
+        Ok(view)
+    }
+
+    /// Starts reading a log as it was at an earlier tip, unless that has been trimmed or rewound.
+    pub fn view_at<'a>(&'a self, log: &'a Log, tip: Tip) -> Result<View<'a>, StoreError> {
+        let view = self.view(log)?;
+        if tip.life != view.tip.life || tip.tree.size() < view.cut.first {
+            return Err(StoreError::Conflict { size: view.tip.tree.size() });
+        }
+        Ok(View { tip, ..view })
+    }
+
+    /// A view even of a log whose tree falls short of its head.
+    pub(crate) fn any_view<'a>(&'a self, log: &'a Log) -> Result<View<'a>, StoreError> {
         let guard = self.views.read();
         let state = log.state.lock();
         if state.deleted {
             return Err(StoreError::Deleted);
-        }
-        if state.tip.tree.size() != state.tip.head.checkpoint.size {
-            return Err(StoreError::Severed(state.tip.tree.size()));
         }
         let (tip, cut) = (state.tip.clone(), state.cut.clone());
         Ok(View { store: self, log, tip, cut, edges: RefCell::default(), _guard: guard })
@@ -139,7 +154,9 @@ impl View<'_> {
         Ok((start..end, self.tip.tree.times.prove(from, wanted, |subtree| self.time_node(subtree))?))
     }
 
-    pub(crate) fn root_at(&self, size: u64) -> Result<Hash, StoreError> {
+    /// The root that the tree had at `size`.
+    pub fn root_at(&self, size: u64) -> Result<Hash, StoreError> {
+        self.check_size(size)?;
         let mut frontier = Frontier::default();
         for subtree in Subtree::cover(0..size) {
             frontier.push(subtree.level, self.hash(subtree)?);

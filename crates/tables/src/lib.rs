@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use redb::{Database, ReadTransaction, ReadableDatabase, WriteTransaction};
+use redb::{Database, Durability, ReadTransaction, ReadableDatabase, WriteTransaction};
 use vinelog_disk::File;
 
 use crate::backend::Backend;
@@ -32,9 +32,26 @@ impl Tables {
 
     /// Commits durably. After an error, the changes may or may not have been made.
     pub fn write<T>(&self, write: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>) -> Result<T, redb::Error> {
+        self.commit(true, write)
+    }
+
+    /// Commits for readers to see. A crash or a failure may undo all such commits since the last durable one.
+    pub fn write_unsynced<T>(
+        &self,
+        write: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
+    ) -> Result<T, redb::Error> {
+        self.commit(false, write)
+    }
+
+    fn commit<T>(
+        &self,
+        is_durable: bool,
+        write: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
+    ) -> Result<T, redb::Error> {
         let result = self.with(|database| {
             let mut transaction = database.begin_write()?;
-            transaction.set_quick_repair(true);
+            transaction.set_quick_repair(is_durable);
+            transaction.set_durability(if is_durable { Durability::Immediate } else { Durability::None })?;
             let value = write(&transaction)?;
             transaction.commit()?;
             Ok(value)

@@ -1,6 +1,10 @@
 //! The command line. The comments here are the text of `--help`.
 
+pub(crate) mod mail;
+mod parse;
 pub(crate) mod registry;
+pub(crate) mod server;
+pub(crate) mod store;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -11,8 +15,6 @@ use jiff::tz::TimeZone;
 use vinelog_client::{LogId, Retention};
 use vinelog_import::{DateOrder, Decimal, parse_zone};
 
-use crate::values;
-
 const AFTER_HELP: &str = "\
 A name is `name@registry`; a bare name is in your own registry. A 64-digit id will do for any name.
 PATTERN is a name with `*` in it.
@@ -20,6 +22,7 @@ PATTERN is a name with `*` in it.
 Environment:
   VINELOG_HOME           The folder of your key, journal and cursors
   VINELOG_SERVER         The same as --server
+  VINELOG_MDNS           With `off`, neither look for servers on the local network nor answer there
   VINELOG_JOURNAL_LIMIT  What may wait offline for each log [default: 256MB]
   VINELOG_PASSPHRASE     The passphrase for `key backup` and `key restore`
 
@@ -34,7 +37,7 @@ Exit status:
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// Use these servers in place of those that the home remembers
+    /// Use only these servers, and reach all others through them
     #[arg(long, global = true, value_name = "HOST:PORT[,…]", display_order = 100)]
     pub(crate) server: Option<String>,
     /// Print one JSON object a line
@@ -44,8 +47,11 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run a server. The first start founds a network, with this home as its administrator
-    Serve(Serve),
+    /// Run a server. Without --join, the first start founds a network, with this home as its administrator
+    Serve(Box<server::Serve>),
+    /// Invite, list and remove servers
+    #[command(subcommand)]
+    Server(server::Server),
     /// Make a log, and print its id
     Create(Create),
     /// Append records, and print the number of the last
@@ -54,7 +60,7 @@ pub(crate) enum Command {
     Import(Import),
     /// Print or follow verified records
     Read(Read),
-    /// Show a log's metadata, size and newest checkpoint
+    /// Show a log's metadata, size, replicas and newest checkpoint
     Info { log: String },
     /// List your logs
     List {
@@ -97,6 +103,17 @@ pub(crate) enum Command {
     /// Make registries, and list their history
     #[command(subcommand)]
     Registry(registry::Registry),
+    /// Put, get and remove values that expire
+    #[command(subcommand)]
+    Kv(store::Kv),
+    /// Announce and find the members of a group that provide a service
+    #[command(subcommand)]
+    Service(store::Service),
+    /// Send and fetch mail
+    #[command(subcommand)]
+    Mail(mail::Mail),
+    /// Show what you hold on each server, and your share
+    Usage,
     /// Accept a log, user or group as the server has it, after the server was restored from a backup
     Trust {
         #[arg(value_name = "NAME|PATTERN")]
@@ -133,27 +150,20 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
-pub(crate) struct Serve {
-    /// Where to store logs [default: `server` in the home]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) data: Option<PathBuf>,
-    /// Where to listen; 0.0.0.0:7470 serves other machines too
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7470", value_parser = values::address)]
-    pub(crate) listen: String,
-}
-
-#[derive(Args)]
 pub(crate) struct Create {
     pub(crate) name: String,
     /// Store the records unencrypted, for anyone to read
     #[arg(long)]
     pub(crate) public: bool,
     /// Add a field to the metadata, which servers can read and nobody can change
-    #[arg(long, value_name = "KEY=VALUE", value_parser = values::field)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse::field)]
     pub(crate) meta: Vec<(String, String)>,
     /// Trim records that arrived longer ago (30d), or that lie beyond a size (200MB) [default: keep all]
-    #[arg(long, value_name = "DURATION|SIZE", value_parser = values::retention)]
+    #[arg(long, value_name = "DURATION|SIZE", value_parser = parse::retention)]
     pub(crate) keep: Option<Retention>,
+    /// Keep it on 1, 3 or 5 servers [default: 3, or 1 until there are three servers]
+    #[arg(long, value_name = "N")]
+    pub(crate) replicas: Option<u8>,
     /// Have this user's device write the log, in place of this home
     #[arg(long, value_name = "NAME")]
     pub(crate) writer: Option<String>,
@@ -212,10 +222,10 @@ pub(crate) struct Read {
     #[arg(long, value_name = "N")]
     pub(crate) count: Option<u64>,
     /// Only records of this time or later: 2024-01-31T14:30:00Z, or 90s for that long ago
-    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
     pub(crate) since: Option<Timestamp>,
     /// Only records before this time
-    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
     pub(crate) until: Option<Timestamp>,
     /// Wait for new records. Without --from or --since, start after the newest
     #[arg(short, long)]

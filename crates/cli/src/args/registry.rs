@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
+use vinelog_client::NewShare;
+
+use super::parse;
 
 #[derive(Subcommand)]
 pub(crate) enum User {
@@ -30,7 +33,7 @@ pub(crate) enum User {
     List { registry: Option<String> },
     /// Print the user whose device this home is
     Whoami,
-    /// Set a user's addresses. An empty value clears one
+    /// Set a user's addresses, weight or cap. An empty value clears one
     #[command(group = clap::ArgGroup::new("fields").required(true).multiple(true))]
     Set {
         name: String,
@@ -43,6 +46,8 @@ pub(crate) enum User {
         /// Those who get their mail in their place
         #[arg(long, value_name = "NAME,…", group = "fields")]
         forward: Option<String>,
+        #[command(flatten)]
+        share: Allowance,
     },
 }
 
@@ -105,6 +110,9 @@ pub(crate) enum Registry {
         /// Print a standing invite, with which anyone may register
         #[arg(long)]
         open: bool,
+        /// The servers that hold it [default: those of main]
+        #[arg(long, value_name = "SERVER,…", value_delimiter = ',')]
+        on: Vec<String>,
     },
     /// List the registries
     List,
@@ -112,6 +120,13 @@ pub(crate) enum Registry {
     Open { name: String },
     /// Withdraw the standing invite
     Close { name: String },
+    /// Set a registry's weight among all, or a cap for its users together
+    #[command(group = clap::ArgGroup::new("fields").required(true).multiple(true))]
+    Set {
+        name: String,
+        #[command(flatten)]
+        share: Allowance,
+    },
     /// List all logs of a registry, whoever owns them
     Logs { name: String },
     /// Delete an empty registry
@@ -157,6 +172,16 @@ pub(crate) struct Expiry {
     pub(crate) expires: Duration,
 }
 
+#[derive(Args)]
+pub(crate) struct Allowance {
+    /// For how many it counts when room is shared out, from 1 to 1000
+    #[arg(long, value_name = "N", group = "fields", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    weight: Option<u32>,
+    /// The most that it may hold on any one server, or `none`
+    #[arg(long, value_name = "SIZE", group = "fields", value_parser = parse::cap)]
+    cap: Option<parse::Cap>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Role {
     Member,
@@ -171,5 +196,11 @@ impl From<Role> for vinelog_client::Role {
             Role::Owner => Self::Owner,
             Role::Friend => Self::Friend,
         }
+    }
+}
+
+impl From<Allowance> for NewShare {
+    fn from(Allowance { weight, cap }: Allowance) -> Self {
+        Self { weight, cap: cap.map(|cap| cap.0) }
     }
 }

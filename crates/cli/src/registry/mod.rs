@@ -15,16 +15,21 @@ use crate::failure::Outcome;
 
 pub(crate) async fn registry(client: &Client, command: Registry, console: Console) -> Outcome {
     match command {
-        Registry::Create { name, open } => {
-            client.create_registry(&name).await?;
-            if open { print_invite(client, &client.open_registry(&name).await?, console).await } else { Ok(()) }
+        Registry::Create { name, open, on } => {
+            if on.is_empty() {
+                client.create_registry(&name).await?
+            } else {
+                client.create_registry_on(&name, &on).await?
+            };
+            if open { print_invite(&client.open_registry(&name).await?, console) } else { Ok(()) }
         }
         Registry::List => client.registries().await?.iter().try_for_each(|group| {
             let name = group.name.split('@').next().unwrap_or_default();
             console.result(name, json!({ "name": name, "id": group.id }))
         }),
-        Registry::Open { name } => print_invite(client, &client.open_registry(&name).await?, console).await,
+        Registry::Open { name } => print_invite(&client.open_registry(&name).await?, console),
         Registry::Close { name } => Ok(client.close_registry(&name).await?),
+        Registry::Set { name, share } => Ok(client.set_registry_share(&name, share.into()).await?),
         Registry::Logs { name } => print_entries(&client.all_logs(&name).await?, console),
         Registry::Delete { name } => Ok(client.delete_registry(&name).await?),
         Registry::History { name } => {
@@ -61,13 +66,9 @@ pub(crate) async fn shares(client: &Client, console: Console) -> Outcome {
     })
 }
 
-async fn print_invite(client: &Client, invite: &str, console: Console) -> Outcome {
+fn print_invite(invite: &str, console: Console) -> Outcome {
     console.result(invite, json!({ "invite": invite }))?;
-    let is_local = |address: String| {
-        address.starts_with("localhost:")
-            || address.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback())
-    };
-    if console::has_terminal() && client.ping().await.is_ok_and(is_local) {
+    if console::has_terminal() && vinelog_client::is_local_invite(invite) {
         console::tell(
             "note",
             "on another machine, run `vinelog join --server HOST:PORT INVITE`, with this server's address",

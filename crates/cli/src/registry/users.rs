@@ -1,7 +1,7 @@
 //! `user`, `device` and `join`.
 
 use serde_json::{Value, json};
-use vinelog_client::{Client, Error, Joining, Profile};
+use vinelog_client::{Client, Error, Joining, NewShare, Profile};
 
 use super::{print_entries, print_invite};
 use crate::args::registry::{Device, Join, User};
@@ -12,12 +12,8 @@ const MAX_INVITE_BYTES: usize = 4096;
 
 pub(crate) async fn user(client: &Client, command: User, console: Console) -> Outcome {
     match command {
-        User::Add { name, expiry } => {
-            print_invite(client, &client.add_user(&name, expiry.expires).await?, console).await
-        }
-        User::Invite { name, expiry } => {
-            print_invite(client, &client.invite_user(&name, expiry.expires).await?, console).await
-        }
+        User::Add { name, expiry } => print_invite(&client.add_user(&name, expiry.expires).await?, console),
+        User::Invite { name, expiry } => print_invite(&client.invite_user(&name, expiry.expires).await?, console),
         User::Passwd { name } => Ok(client.set_password(name.as_deref(), &console::secret("password", true)?).await?),
         User::Auth { name } => Ok(client.authenticate(&name, &console::secret("password", false)?).await?),
         User::Show { name } => show(&client.user(&name).await?, console),
@@ -27,7 +23,14 @@ pub(crate) async fn user(client: &Client, command: User, console: Console) -> Ou
             let user = client.whoami().await?;
             console.result(&user.name, user_json(&user))
         }
-        User::Set { name, contact, inboxes, forward } => {
+        User::Set { name, contact, inboxes, forward, share } => {
+            let share = NewShare::from(share);
+            if share != NewShare::default() {
+                client.set_share(&name, share).await?;
+            }
+            if contact.is_none() && inboxes.is_none() && forward.is_none() {
+                return Ok(());
+            }
             let split = |list: String| {
                 list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
             };
@@ -40,7 +43,7 @@ pub(crate) async fn user(client: &Client, command: User, console: Console) -> Ou
 
 pub(crate) async fn device(client: &Client, command: Device, console: Console) -> Outcome {
     match command {
-        Device::Add { expiry } => print_invite(client, &client.invite_device(expiry.expires).await?, console).await,
+        Device::Add { expiry } => print_invite(&client.invite_device(expiry.expires).await?, console),
         Device::List { name } => {
             let user = if let Some(name) = name { client.user(&name).await? } else { client.whoami().await? };
             let own = client.home().public_key()?;

@@ -62,6 +62,23 @@ fn a_full_server_refuses_writes_serves_reads_and_recovers() {
 }
 
 #[test]
+fn a_full_server_takes_no_mail_and_loses_and_doubles_none() {
+    let mut net = Net::unstarted();
+    let Some(disk) = SmallDisk::mount(&net.path("disk"), "16m") else { return };
+    net.data = disk.path.join("data");
+    net.restart();
+    net.send(&["admin"], "before");
+    disk.fill();
+    net.pipe(&["mail", "send", "admin"], vec![0; 500_000]).expect(6);
+    net.restart();
+    let fetched = net.run(&["mail", "fetch"]);
+    assert!(matches!(fetched.code, Some(0 | 6)), "{}", fetched.err);
+    disk.make_room();
+    net.send(&["admin"], "after");
+    assert_eq!(fetched.out + &net.ok(&["mail", "fetch"]), "before\nafter\n");
+}
+
+#[test]
 fn deleting_a_log_that_filled_the_server_makes_room() {
     let mut net = Net::unstarted();
     let Some(disk) = SmallDisk::mount(&net.path("disk"), "16m") else { return };
@@ -69,7 +86,7 @@ fn deleting_a_log_that_filled_the_server_makes_room() {
     net.restart();
     net.ok(&["create", "hog"]);
     net.ok(&["create", "a"]);
-    net.pipe(&["append", "hog"], wide_numbers(1..=400, 50_000)).expect(7).saying("the server's disk is full");
+    net.pipe(&["append", "hog"], wide_numbers(1..=400, 50_000)).expect(7).saying("over their share");
     net.pipe(&["append", "a"], wide_numbers(1..=100, 50_000)).expect(7);
     net.ok(&["delete", "hog", "--yes"]);
     eventually("there is room", || net.run(&["sync"]).code == Some(0));

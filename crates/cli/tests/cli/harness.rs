@@ -21,6 +21,9 @@ pub struct Net {
     pub admin: User,
     pub data: PathBuf,
     pub address: String,
+    /// Its addresses for mail programs, each like `smtp=HOST:PORT`.
+    pub doors: Vec<String>,
+    flags: &'static [&'static str],
     folder: TempDir,
 }
 
@@ -28,6 +31,9 @@ pub struct Net {
 pub struct User {
     pub home: PathBuf,
     env: Vec<(&'static str, String)>,
+    /// The process in whose network namespace its commands run.
+    host: Option<u32>,
+    open_files: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -47,7 +53,11 @@ pub struct Running {
 
 impl Net {
     pub fn start() -> Self {
-        let mut net = Self::unstarted();
+        Self::serving(&[])
+    }
+
+    pub fn serving(flags: &'static [&'static str]) -> Self {
+        let mut net = Self { flags, ..Self::unstarted() };
         net.restart();
         net
     }
@@ -55,15 +65,18 @@ impl Net {
     /// Each has a loopback address of its own, so that no other test takes its port while it is down.
     pub fn unstarted() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let address = format!("127.{}.{}.{}:0", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-        let admin = User { home: folder.path().join("home"), env: Vec::new() };
-        Self { server: None, admin, data: folder.path().join("data"), address, folder }
+        let address = own_loopback();
+        let admin = User::at(folder.path().join("home"));
+        Self { server: None, admin, data: folder.path().join("data"), address, doors: Vec::new(), flags: &[], folder }
     }
 
     pub fn restart(&mut self) {
         self.kill();
-        let server = self.admin.spawn(&["serve", "--data", self.data.to_str().unwrap(), "--listen", &self.address]);
-        self.address = server.line().strip_prefix("ready ").unwrap().to_owned();
+        let server = self.admin.spawn(
+            &[&["serve", "--data", self.data.to_str().unwrap(), "--listen", &self.address], self.flags].concat(),
+        );
+        self.doors = server.line().strip_prefix("ready ").unwrap().split(' ').map(str::to_owned).collect();
+        self.address = self.doors.remove(0);
         self.server = Some(server);
     }
 
@@ -90,12 +103,12 @@ impl Net {
 
     /// A new home that is given this server's address.
     pub fn stranger(&self, name: &str) -> User {
-        User { home: self.path(name).into(), env: vec![("VINELOG_SERVER", self.address.clone())] }
+        User::at(self.path(name)).through(&self.address)
     }
 
     /// A new home that knows no server.
     pub fn newcomer(&self, name: &str) -> User {
-        User { home: self.path(&format!("home of {name}")).into(), env: Vec::new() }
+        User::at(self.path(&format!("home of {name}")))
     }
 
     /// The home of a new user.
@@ -108,7 +121,7 @@ impl Net {
     /// A copy of the founder's home as it is now.
     pub fn copy_of_home(&self, name: &str) -> User {
         copy(&self.admin.home, self.path(name));
-        User { home: self.path(name).into(), env: Vec::new() }
+        User::at(self.path(name))
     }
 
     pub fn back_up_data(&mut self, name: &str) {
@@ -134,6 +147,22 @@ impl Deref for Net {
 }
 
 impl User {
+    pub fn at(home: impl Into<PathBuf>) -> Self {
+        Self { home: home.into(), env: Vec::new(), host: None, open_files: None }
+    }
+
+    pub fn through(&self, address: &str) -> Self {
+        self.with("VINELOG_SERVER", address)
+    }
+
+    pub fn on(&self, host: u32) -> Self {
+        Self { host: Some(host), ..self.clone() }
+    }
+
+    pub fn with_open_files(&self, count: u32) -> Self {
+        Self { open_files: Some(count), ..self.clone() }
+    }
+
     pub fn with(&self, variable: &'static str, value: &str) -> Self {
         let mut user = self.clone();
         user.env.push((variable, value.to_owned()));
@@ -141,13 +170,24 @@ impl User {
     }
 
     pub fn client(&self) -> Client {
+        Client::with(self.options()).unwrap()
+    }
+
+    pub fn options(&self) -> Options {
         let server = self.env.iter().rfind(|(name, _)| *name == "VINELOG_SERVER").map_or("", |(_, value)| value);
-        Client::with(Options::new(Home::at(&self.home)).servers(server)).unwrap()
+        Options::new(Home::at(&self.home)).servers(server)
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_vinelog"));
-        command.args(args).env_clear().env("VINELOG_HOME", &self.home).envs(self.env.clone());
+        let binary = env!("CARGO_BIN_EXE_vinelog");
+        let mut command = on_host(self.host, if self.open_files.is_some() { "prlimit" } else { binary });
+        command.args(self.open_files.iter().flat_map(|count| [format!("--nofile={count}"), binary.to_owned()]));
+        command
+            .args(args)
+            .env_clear()
+            .env("VINELOG_MDNS", "off")
+            .env("VINELOG_HOME", &self.home)
+            .envs(self.env.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -190,6 +230,25 @@ impl User {
         self.pipe(&["append", log], numbers(range)).expect(0);
     }
 
+    /// Sends mail, and returns its id.
+    #[track_caller]
+    pub fn send(&self, to: &[&str], body: impl Into<Vec<u8>>) -> String {
+        self.pipe(&[&["mail", "send"], to].concat(), body).expect(0).out.trim().to_owned()
+    }
+
+    /// Fetches mail, and returns the bodies.
+    #[track_caller]
+    pub fn mail(&self) -> Vec<String> {
+        self.json(&["mail", "fetch"]).iter().map(|message| message["body"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// The same, once there is any.
+    #[track_caller]
+    pub fn awaited_mail(&self) -> Vec<String> {
+        eventually("there is mail", || self.run(&["mail", "poll"]).code == Some(0));
+        self.mail()
+    }
+
     #[track_caller]
     pub fn size(&self, log: &str) -> u64 {
         self.json(&["info", log])[0]["size"].as_u64().unwrap()
@@ -213,14 +272,18 @@ impl Ended {
 impl Running {
     #[track_caller]
     pub fn line(&self) -> String {
-        let errors = || String::from_utf8(self.errors.try_iter().flatten().collect()).unwrap();
-        let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}: {}", errors()));
+        let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}: {}", self.messages()));
         String::from_utf8(line).unwrap().trim_end().to_owned()
     }
 
     #[track_caller]
     pub fn expect_numbers(&self, range: RangeInclusive<u64>) {
         range.for_each(|n| assert_eq!(self.line(), n.to_string()));
+    }
+
+    /// What it has printed to standard error since the last look.
+    pub fn messages(&self) -> String {
+        String::from_utf8(self.errors.try_iter().flatten().collect()).unwrap()
     }
 
     pub fn wait_for_message(&self, message: &str) {
@@ -267,6 +330,17 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
+}
+
+pub fn on_host(host: Option<u32>, program: &str) -> Command {
+    let mut command = Command::new(if host.is_some() { "nsenter" } else { program });
+    command.args(host.iter().flat_map(|host| [format!("--net=/proc/{host}/ns/net"), program.to_owned()]));
+    command
+}
+
+/// A loopback address that no other test has.
+pub fn own_loopback() -> String {
+    format!("127.{}.{}.{}:0", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
 }
 
 fn lines_of(pipe: impl Read + Send + 'static) -> mpsc::Receiver<Vec<u8>> {

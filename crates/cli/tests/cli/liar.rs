@@ -1,19 +1,23 @@
 //! A server that has the real one's key and data, and lies about the data.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsAcceptor;
 use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 use vinelog_core::encode;
+use vinelog_core::value::Kept;
+use vinelog_proto::dial::ROUTE;
 use vinelog_proto::v1::logs_server::{Logs, LogsServer};
 use vinelog_proto::v1::registry_server::{Registry, RegistryServer};
+use vinelog_proto::v1::values_server::{Values, ValuesServer};
 use vinelog_proto::v1::writes_server::{Writes, WritesServer};
 use vinelog_proto::{tls, v1};
 use vinelog_registry::{Answer, Question, Record, SignedChange};
@@ -27,6 +31,7 @@ pub enum Passing<'a> {
     Answer(&'a Question, &'a mut Answer),
     Records(&'a mut Vec<Record>),
     Submitted(&'a SignedChange),
+    Appending,
     ReadRequest(&'a mut v1::ReadRequest),
     LocateRequest(&'a mut v1::LocateRequest),
     Listing(&'a mut v1::Listing),
@@ -34,6 +39,7 @@ pub enum Passing<'a> {
     /// With the leaf index of its first record.
     Chunk(u64, &'a mut v1::Chunk),
     Located(&'a mut v1::LocateReply),
+    Values(&'a mut Vec<Kept>),
 }
 
 type Lie = Arc<Mutex<Box<dyn FnMut(Passing<'_>) + Send>>>;
@@ -59,16 +65,28 @@ impl Liar {
 
     /// The liar passes requests on with the user's own key, which stands in for having all of the server's data.
     pub fn between(user: &User, net: &Net) -> Self {
+        Self::posing_as(user, &net.address, &net.data)
+    }
+
+    /// It routes connections to other servers as the real one does.
+    pub fn posing_as(user: &User, address: &str, data: &Path) -> Self {
+        let real = address.to_owned();
         let (runtime, lie): (_, Lie) = (Runtime::new().unwrap(), Arc::new(Mutex::new(Box::new(|_| {}))));
-        let upstream =
-            runtime.block_on(Wire::connect(&net.address, &identity(&user.home.join("identity.json"), "secret")));
-        let key = identity(&net.data.join("server.json"), "identity").signing_key();
+        let upstream = runtime.block_on(Wire::connect(address, &identity(&user.home.join("identity.json"), "secret")));
+        let key = identity(&data.join("server.json"), "identity").signing_key();
         let (acceptor, proxy) = (TlsAcceptor::from(tls::server_config(&key)), Proxy { upstream, lie: lie.clone() });
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let user = user.with("VINELOG_SERVER", &listener.local_addr().unwrap().to_string());
         runtime.spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
+            while let Ok((mut socket, _)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();
+                let mut first = [0];
+                if socket.peek(&mut first).await.is_ok() && first[0] == ROUTE[0] {
+                    let mut onward = TcpStream::connect(&real).await.unwrap();
+                    onward.set_nodelay(true).unwrap();
+                    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut socket, &mut onward).await });
+                    continue;
+                }
                 let Ok(stream) = acceptor.accept(socket).await else { continue };
                 let proxy = proxy.clone();
                 let service = hyper::service::service_fn(move |request| proxy.clone().route(request));
@@ -91,6 +109,7 @@ impl Proxy {
     ) -> Result<hyper::Response<tonic::body::Body>, std::convert::Infallible> {
         match request.uri().path().split('/').nth(1) {
             Some("vinelog.v1.Logs") => LogsServer::new(self).oneshot(request).await,
+            Some("vinelog.v1.Values") => ValuesServer::new(self).oneshot(request).await,
             Some("vinelog.v1.Writes") => WritesServer::new(self).oneshot(request).await,
             _ => RegistryServer::new(self).oneshot(request).await,
         }
@@ -119,6 +138,10 @@ impl Logs for Proxy {
         let mut reply = self.upstream.logs().get_head(request).await?;
         reply.get_mut().head.iter_mut().for_each(|head| self.pass(Passing::Head(head)));
         Ok(reply)
+    }
+
+    async fn survey(&self, request: Request<v1::HeadRequest>) -> Reply<v1::Replicas> {
+        self.upstream.logs().survey(request).await
     }
 
     async fn get_consistency(&self, request: Request<v1::ConsistencyRequest>) -> Reply<v1::Consistency> {
@@ -153,6 +176,7 @@ impl Writes for Proxy {
     type AppendStream = Streaming<v1::Ack>;
 
     async fn append(&self, request: Request<Streaming<v1::Batch>>) -> Reply<Self::AppendStream> {
+        self.pass(Passing::Appending);
         let mut batches = request.into_inner();
         let batches =
             futures::stream::poll_fn(move |context| batches.poll_next_unpin(context).map(|batch| batch?.ok()));
@@ -166,29 +190,58 @@ impl Registry for Proxy {
         self.upstream.registry().hello(request).await
     }
 
-    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Done> {
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Submitted> {
         self.pass(Passing::Submitted(&borsh::from_slice(&request.get_ref().change).unwrap()));
         self.upstream.registry().submit(request).await
     }
 
     async fn ask(&self, request: Request<v1::AskRequest>) -> Reply<v1::AskReply> {
         let mut question = borsh::from_slice(&request.get_ref().question).unwrap();
+        if question == Question::Servers {
+            return self.upstream.registry().ask(request).await;
+        }
         self.pass(Passing::Question(&mut question));
-        let mut reply = self.upstream.registry().ask(v1::AskRequest { question: encode(&question).into() }).await?;
+        let mut reply = self
+            .upstream
+            .registry()
+            .ask(v1::AskRequest { question: encode(&question).into(), ..request.into_inner() })
+            .await?;
         let mut answer = borsh::from_slice(&reply.get_ref().answer).unwrap();
         self.pass(Passing::Answer(&question, &mut answer));
         // Saying that rights have changed makes a writer ask who its readers are.
-        *reply.get_mut() = v1::AskReply { answer: encode(&answer).into(), rights: fastrand::u64(..) };
+        *reply.get_mut() =
+            v1::AskReply { answer: encode(&answer).into(), rights: fastrand::u64(..), ..reply.get_ref().clone() };
         Ok(reply)
     }
 
     async fn prove(&self, request: Request<v1::ProveRequest>) -> Reply<v1::ProveReply> {
         let mut records = borsh::from_slice(&self.upstream.registry().prove(request).await?.get_ref().records).unwrap();
         self.pass(Passing::Records(&mut records));
-        Ok(Response::new(v1::ProveReply { records: encode(&records).into() }))
+        Ok(Response::new(v1::ProveReply { records: encode(&records).into(), is_stale: false }))
     }
 
     async fn authenticate(&self, request: Request<v1::AuthenticateRequest>) -> Reply<v1::Done> {
         self.upstream.registry().authenticate(request).await
+    }
+}
+
+#[tonic::async_trait]
+impl Values for Proxy {
+    type PutStream = Streaming<v1::PutReply>;
+
+    async fn put(&self, request: Request<Streaming<v1::PutRequest>>) -> Reply<Self::PutStream> {
+        let mut puts = request.into_inner();
+        self.upstream
+            .values()
+            .put(futures::stream::poll_fn(move |context| puts.poll_next_unpin(context).map(|put| put?.ok())))
+            .await
+    }
+
+    async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetReply> {
+        let mut reply = self.upstream.values().get(request).await?;
+        let mut values = borsh::from_slice(&reply.get_ref().values).unwrap();
+        self.pass(Passing::Values(&mut values));
+        reply.get_mut().values = encode(&values).into();
+        Ok(reply)
     }
 }

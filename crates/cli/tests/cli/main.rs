@@ -1,4 +1,4 @@
-//! Tests of the `vinelog` binary and the client, against real servers on loopback.
+//! Tests of the `vinelog` binary and the client, against real servers on loopback and in network namespaces.
 
 mod crashes;
 mod example;
@@ -10,12 +10,18 @@ mod keys;
 mod liar;
 mod limits;
 mod lying;
+mod mail;
+mod mail_programs;
+mod network;
 mod offline;
 mod people;
 mod reading;
 mod retention;
 mod rights;
+mod services;
 mod serving;
+mod shares;
 mod sharing;
 mod sharing_a_home;
+mod values;
 mod wire;

@@ -134,7 +134,7 @@ fn groups_nest_across_registries_and_a_service_is_a_group_with_addresses() {
     web.ok(&["user", "set", "web", "--contact", "10.0.0.7:80"]);
     web.fails(&["user", "set", "web", "--contact", "a\tb"], 2, "control character");
     net.ok(&["user", "set", "web@lab", "--inboxes", "server-1", "--forward", "bob, outer"]);
-    net.fails(&["user", "set", "web@lab", "--contact", "", "--inboxes", "bob@main"], 2, "not a server");
+    net.fails(&["user", "set", "web@lab", "--contact", "", "--inboxes", "bob@main"], 4, "there is no server bob@main");
 
     let shown = &net.json(&["user", "show", "web@lab"])[0];
     assert_eq!(

@@ -34,7 +34,7 @@ fn a_home_belongs_to_one_network() {
     let (net, other) = (Net::start(), Net::start());
     net.fails(&["serve", "--data", &net.path("second"), "--listen", "127.0.0.1:0"], 2, "another network");
     assert!(!std::path::Path::new(&net.path("second")).exists());
-    net.fails(&["list", "--server", &other.address], 3, "does not have the key that this home has pinned");
+    net.fails(&["list", "--server", &other.address], 3, "is not one of the network that this home has pinned");
     net.ok(&["list", "--server", &format!("{},{}", other.address, net.address)]);
     net.stranger("s").fails(&["serve", "--listen", &net.address], 1, "cannot listen");
     net.fails(&["fsck", "--data", &net.path("nothing")], 2, "holds no server's data");

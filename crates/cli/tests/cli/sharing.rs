@@ -18,7 +18,12 @@ async fn take_key(net: &Net, reader: &User, log: &str) -> (Secret, Vec<vinelog_c
         net.json(&["registry", "list"]).pop().unwrap()["id"].as_str().unwrap().parse::<vinelog_core::LogId>().unwrap();
     let id = net.client().log(log).await.unwrap().id();
     let question = vinelog_core::encode(&Question::Key(Id::from(id).of(Kind::Log, main.into()))).into();
-    let reply = Wire::connect(&net.address, &identity).await.registry().ask(v1::AskRequest { question }).await.unwrap();
+    let reply = Wire::connect(&net.address, &identity)
+        .await
+        .registry()
+        .ask(v1::AskRequest { question, ..Default::default() })
+        .await
+        .unwrap();
     let Claim::Key { wrapped, links } = borsh::from_slice::<Answer>(&reply.get_ref().answer).unwrap().claim else {
         panic!()
     };

@@ -16,6 +16,7 @@ use vinelog_core::Identity;
 use vinelog_proto::tls;
 use vinelog_proto::v1::logs_client::LogsClient;
 use vinelog_proto::v1::registry_client::RegistryClient;
+use vinelog_proto::v1::values_client::ValuesClient;
 use vinelog_proto::v1::writes_client::WritesClient;
 
 #[derive(Clone)]
@@ -48,6 +49,15 @@ impl Wire {
 
     pub fn registry(&self) -> RegistryClient<Self> {
         RegistryClient::with_origin(self.clone(), Uri::from_static("https://vinelog"))
+    }
+
+    pub fn values(&self) -> ValuesClient<Self> {
+        ValuesClient::with_origin(self.clone(), Uri::from_static("https://vinelog"))
+    }
+
+    pub async fn put(&self, value: Vec<u8>, ttl_ms: u64) -> Result<Option<u64>, tonic::Status> {
+        let request = vinelog_proto::v1::PutRequest { value: value.into(), ttl_ms, number: 1 };
+        self.values().put(futures::stream::iter([request])).await?.into_inner().message().await?.unwrap().outcome()
     }
 
     pub fn writes(&self) -> WritesClient<Self> {

@@ -4,6 +4,7 @@ mod backup;
 mod cell;
 mod cursor;
 mod pins;
+mod receipts;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,15 +13,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use vinelog_core::epoch::ReaderKey;
 use vinelog_core::{Identity, PublicKey, versioned};
-use vinelog_registry::{Id, Ref, SignedChange};
+use vinelog_registry::{Contact, Id, Ref, SignedChange};
 
 pub(crate) use cell::Cell;
 pub(crate) use cursor::Cursor;
+pub(crate) use receipts::MailTurn;
 
 use crate::{Error, Result};
 
 const IDENTITY_FILE: &str = "identity.json";
 const NETWORK_FILE: &str = "network.json";
+const MAX_CONTACTS: usize = 32;
 
 /// A folder that holds one identity, its journals and cursors, and the checkpoints that it has seen. Its methods block.
 #[derive(Debug, Clone)]
@@ -35,7 +38,8 @@ struct IdentityFile {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Network {
     pub(crate) id: Id,
-    pub(crate) servers: Vec<KnownServer>,
+    /// The first is the one by which the home came to the network. The rest are as the network last gave them.
+    pub(crate) servers: Vec<Contact>,
     pub(crate) me: Option<Me>,
 }
 
@@ -48,12 +52,6 @@ pub(crate) struct Me {
     pub(crate) first: PublicKey,
     /// The user who added them, or else they themselves.
     pub(crate) added_by: Id,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct KnownServer {
-    pub(crate) address: String,
-    pub(crate) key: PublicKey,
 }
 
 impl Home {
@@ -84,28 +82,45 @@ impl Home {
         Ok(SignedChange::found(&self.identity()?, server_name, server, reader))
     }
 
-    /// Fails if the home has a network, and the server with `key` is not of it. A server not yet founded has no key.
-    pub fn check_server(&self, key: Option<PublicKey>) -> Result<()> {
-        match self.network()? {
-            Some(network) if key.is_none_or(|key| !network.has(key)) => Err(Error::BadInput(format!(
+    /// Fails if the home has a network other than this. One that is not yet founded has no id.
+    pub fn check_network(&self, id: Option<Id>) -> Result<()> {
+        match self.network()?.filter(|network| Some(network.id) != id) {
+            Some(network) => Err(Error::BadInput(format!(
                 "{} already belongs to another network, whose server is at {}\n\
-                 hint: set VINELOG_HOME to another folder; to run that server, give its folder with --data",
+                 hint: set VINELOG_HOME to another folder; to run that server, give its folder with --data; to add one, --join",
                 self.0.display(),
-                network.addresses().join(", ")
+                network.servers.first().map_or("an unknown address", |contact| &contact.address)
             ))),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 
-    /// Pins a server and its network, or records the server's new address.
+    /// Pins a network, and makes the server with `key` the first that the home tries.
     pub fn record_server(&self, id: Id, address: &str, key: PublicKey) -> Result<()> {
-        let servers = vec![KnownServer { address: address.to_owned(), key }];
+        self.record_servers(id, vec![Contact { address: address.to_owned(), key }])
+    }
+
+    pub(crate) fn record_servers(&self, id: Id, mut servers: Vec<Contact>) -> Result<()> {
         self.write_new(NETWORK_FILE, &Network { id, servers: servers.clone(), me: None })?;
-        self.check_server(Some(key))?;
-        if self.network()?.is_some_and(|network| network.id != id) {
-            return self.check_server(None);
-        }
-        self.change_network(|network| network.servers = servers)
+        self.check_network(Some(id))?;
+        self.change_network(|network| {
+            network.servers.retain(|old| servers.iter().all(|new| new.key != old.key && new.address != old.address));
+            servers.append(&mut network.servers);
+            network.servers = servers;
+        })
+    }
+
+    /// Remembers where the network says that its servers are.
+    pub(crate) fn learn_servers(&self, contacts: Vec<Contact>) -> Result<()> {
+        self.change_network(|network| {
+            network.servers.truncate(1);
+            for contact in contacts.into_iter().take(MAX_CONTACTS) {
+                match network.servers.first_mut().filter(|first| first.address == contact.address) {
+                    Some(first) => *first = contact,
+                    None => network.servers.push(contact),
+                }
+            }
+        })
     }
 
     pub(crate) fn record_me(&self, me: &Me) -> Result<()> {
@@ -165,16 +180,6 @@ impl Home {
         });
         let names = if_present(names, &path)?.unwrap_or_default();
         Ok(names.into_iter().filter(|name| !name.starts_with('.')).collect())
-    }
-}
-
-impl Network {
-    pub(crate) fn has(&self, key: PublicKey) -> bool {
-        self.servers.iter().any(|server| server.key == key)
-    }
-
-    pub(crate) fn addresses(&self) -> Vec<String> {
-        self.servers.iter().map(|server| server.address.clone()).collect()
     }
 }
 

@@ -141,6 +141,17 @@ impl Home {
         if_present(fs::remove_dir_all(&path), &path).map(drop)
     }
 
+    /// How many changes this home knows a registry to have had.
+    pub(crate) fn position(&self, registry: Id) -> Result<u64> {
+        Ok(Cell::new(self.position_path(registry)).get()?.unwrap_or(0))
+    }
+
+    /// `change` is given what was known.
+    pub(crate) fn update_position(&self, registry: Id, change: impl FnOnce(u64) -> u64) -> Result<()> {
+        let path = self.position_path(registry);
+        make_parent(&path).and_then(|()| Cell::new(path).update(|known| Some(change(known.unwrap_or(0)))))
+    }
+
     /// The logs that this home has a journal for.
     pub(crate) fn journaled_logs(&self) -> Result<Vec<LogId>> {
         let ids = self.list("logs")?.into_iter().filter_map(|name| name.parse().ok());
@@ -176,6 +187,10 @@ impl Home {
 
     fn first_device_path(&self, user: Id) -> PathBuf {
         self.0.join("people").join(user.to_string())
+    }
+
+    fn position_path(&self, registry: Id) -> PathBuf {
+        self.0.join("positions").join(registry.to_string())
     }
 
     fn writes_path(&self, name: &Name) -> PathBuf {

@@ -37,12 +37,16 @@ impl Log {
             match step {
                 Step::Missed(missed) => audit.trimmed += missed.end - missed.start,
                 Step::Chunk(chunk) => {
-                    let range = chunk.first..chunk.end();
+                    let (range, source) = (chunk.first..chunk.end(), chunk.source);
                     let summary =
                         blocking(move || chunk.open(Sieve::default()).map(|_| Summary::of(chunk.first, &chunk.leaves)));
                     match summary.await {
                         Ok(summary) if audit.trimmed == 0 => rebuilt.extend(&summary),
                         Ok(_) => {}
+                        Err(error) if self.suspect(source, &error) => {
+                            scan = Scan::new(self, range.start..u64::MAX, false, scan.head).verifying();
+                            continue;
+                        }
                         Err(error @ Error::Altered { .. }) => return Err(self.narrow(range, error).await),
                         Err(error) => return Err(error),
                     }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 use vinelog_core::tree::{self, Hash, TimeSpan};
-use vinelog_core::{Leaves, VerifiedCheckpoint};
+use vinelog_core::{Leaves, PublicKey, VerifiedCheckpoint};
 
+use super::scan::{Scan, Step};
+use crate::head::Head;
 use crate::registry::Keys;
-use crate::{Log, Result};
+use crate::{Error, Log, Result};
 
 /// A verified record.
 #[derive(Debug, Clone)]
@@ -28,6 +30,8 @@ pub struct Record {
 pub(crate) struct Chunk {
     pub(super) log: Log,
     pub(super) checkpoint: VerifiedCheckpoint,
+    /// The server that sent it.
+    pub(super) source: PublicKey,
     pub(super) first: u64,
     pub(crate) leaves: Leaves,
     pub(super) proof: Vec<Hash>,
@@ -73,6 +77,23 @@ impl Chunk {
                 self.log.altered_at(self.first, detail)
             },
         )
+    }
+
+    /// The same records from other replicas, after [`Self::open`] has failed with `fault`.
+    pub(super) async fn open_from_others(&self, fault: Error, sieve: Sieve) -> Result<Vec<Record>> {
+        if self.verify().is_ok() || !self.log.suspect(self.source, &fault) {
+            return Err(fault);
+        }
+        let head = Head { checkpoint: self.checkpoint, first: 0, severed: false };
+        let (mut scan, mut records) =
+            (Scan::new(&self.log, self.first..self.end(), false, Some(head)).verifying(), Vec::new());
+        loop {
+            match scan.next().await {
+                Ok(Some(Step::Chunk(chunk))) => records.extend(chunk.open(sieve)?),
+                Ok(None) => return Ok(records),
+                _ => return Err(fault),
+            }
+        }
     }
 
     /// Verifies the records, and decrypts those that are wanted.

@@ -97,13 +97,22 @@ impl Feed {
                 None => return Ok(()),
                 Some(Step::Missed(missed)) => self.skip_trimmed(missed.end, events).await,
                 Some(Step::Chunk(chunk)) if chunk.leaves.bytes().len() < SMALL_CHUNK_BYTES => {
-                    let records = chunk.open(sieve)?;
+                    let records = match chunk.open(sieve) {
+                        Err(fault) => chunk.open_from_others(fault, sieve).await?,
+                        records => records?,
+                    };
                     self.emit(chunk.end(), || Content::Records(records), events).await;
                 }
                 Some(Step::Chunk(chunk)) => {
                     let end = chunk.end();
-                    self.emit(end, || Content::Opening(tokio::task::spawn_blocking(move || chunk.open(sieve))), events)
-                        .await;
+                    let open = async move {
+                        match crate::blocking(move || chunk.open(sieve).map_err(|fault| Box::new((chunk, fault)))).await
+                        {
+                            Ok(records) => Ok(records),
+                            Err(failed) => failed.0.open_from_others(failed.1, sieve).await,
+                        }
+                    };
+                    self.emit(end, || Content::Opening(tokio::spawn(open)), events).await;
                 }
             }
         }
@@ -135,8 +144,9 @@ impl Feed {
                 .locate(v1::LocateRequest { log: log.wire_id(), known_size, from, min_time_ns, max_time_ns })
                 .await
         };
-        let reply = log.checked(log.link().call(locate).await).await?;
-        let head = log.accept(&known, reply.head).await?;
+        let accept =
+            |mut reply: v1::LocateReply| async move { Ok((log.accept(&known, reply.head.take()).await?, reply)) };
+        let (head, reply) = log.ask_checked(locate, accept).await?;
         if let Some(delivered) = self.head {
             log.check_extends(&delivered.checkpoint.signed(), &head.checkpoint.signed()).await?;
         }

@@ -81,7 +81,7 @@ impl Feeds {
             let news = self.client.0.link.wait(&channel, Duration::MAX, rest.message()).await?;
             let news = news.ok_or_else(|| channel.lost("it ended the stream"))?;
             due.extend(news.changed.iter().filter_map(|id| vinelog_proto::log_id(id).ok()));
-            for log in self.client.listed(&news.answer, &self.pattern, self.owner).await? {
+            for log in self.client.listed(&channel, &news.answer, &self.pattern, self.owner).await? {
                 self.add(&log);
                 due.push(log.id());
             }

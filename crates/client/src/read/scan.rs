@@ -13,12 +13,14 @@ use super::chunk::Chunk;
 use crate::head::Head;
 use crate::link::{Backoff, Channel};
 use crate::registry::Keys;
-use crate::{Error, Log, Notice, Result};
+use crate::route::Whom;
+use crate::{Error, ErrorKind, Log, Notice, Result};
 
 /// How long a server has to send a chunk that it owes.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a follower asks for a key that it has yet to be given.
 const KEY_POLL: Duration = Duration::from_millis(500);
+const MAX_RELAY_FAILURES: u32 = 2;
 
 /// Cancelling [`Scan::next`] may lose what it was fetching; go on with a new scan from the last step.
 pub(super) struct Scan {
@@ -35,6 +37,10 @@ pub(super) struct Scan {
     held: Option<v1::Chunk>,
     /// Whether the scan has moved since its last failure.
     has_moved: bool,
+    /// Whether it verifies each chunk itself, and so can go on to another replica at once.
+    verifies: bool,
+    /// How often in a row the entry has failed to relay the log.
+    relay_failures: u32,
 }
 
 struct Source {
@@ -43,6 +49,8 @@ struct Source {
     /// What the next head is proved against.
     known: SignedCheckpoint,
     has_head: bool,
+    /// Whether the server was no suspect when it was chosen.
+    had_rivals: bool,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every step is a chunk")]
@@ -60,18 +68,40 @@ impl Scan {
     /// Without `follow`, the scan ends where the log does when it starts. `head` is one that its records must extend.
     pub(super) fn new(log: &Log, range: Range<u64>, follow: bool, head: Option<Head>) -> Self {
         let (log, next, to) = (log.clone(), range.start, range.end);
-        Self { log, next, to, follow, head, first_head: None, source: None, held: None, has_moved: true }
+        Self {
+            log,
+            next,
+            to,
+            follow,
+            head,
+            first_head: None,
+            source: None,
+            held: None,
+            has_moved: true,
+            verifies: false,
+            relay_failures: 0,
+        }
+    }
+
+    pub(super) fn verifying(self) -> Self {
+        Self { verifies: true, ..self }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Step>> {
-        let mut patience = Patience::default();
+        let (mut patience, mut fault) = (Patience::default(), None);
+        self.source
+            .take_if(|source| self.held.is_none() && self.log.is_suspect(&source.channel.key) && source.had_rivals);
         loop {
-            match self.step(&mut patience).await {
-                Err(Error::Unreachable(_)) if std::mem::take(&mut self.has_moved) => {}
+            let step = self.step(&mut patience).await;
+            let server = self.source.as_ref().map(|source| source.channel.key);
+            match step {
+                Err(error) if server.is_some_and(|server| self.log.suspect(server, &error)) => fault = Some(error),
+                Err(Error::Unreachable(_) | Error::TryLater(_)) if std::mem::take(&mut self.has_moved) => {}
                 Err(error) if self.follow => patience.wait_out(self.log.client(), error).await?,
-                step => return step,
+                Err(error) if error.kind() == ErrorKind::TryLater => return Err(fault.unwrap_or(error)),
+                step => return step.inspect(|_| fault.iter().for_each(|_| self.log.tell_of_suspects())),
             }
-            self.source = None;
+            (self.source, self.held) = (None, None);
         }
     }
 
@@ -113,20 +143,10 @@ impl Scan {
     }
 
     async fn receive(&mut self, is_owed: bool) -> Result<v1::ReadReply> {
-        let source = match &mut self.source {
-            Some(source) => source,
-            none => {
-                let known = self.log.seen()?;
-                let (log, known_size) = (self.log.wire_id(), known.checkpoint.size);
-                let request = v1::ReadRequest { log, known_size, from: self.next, to: self.to, follow: self.follow };
-                let read = |channel: Channel| {
-                    let request = request.clone();
-                    async move { Ok(channel.logs().read(request).await?.map(|replies| (channel, replies))) }
-                };
-                let (channel, replies) = self.log.checked(self.log.link().call(read).await).await?;
-                none.insert(Source { channel, replies, known, has_head: false })
-            }
-        };
+        if self.source.is_none() {
+            self.source = Some(self.open().await?);
+        }
+        let source = self.source.as_mut().expect("there was one, or one was opened");
         let limit = if is_owed { CHUNK_TIMEOUT } else { Duration::MAX };
         let reply = self.log.link().wait(&source.channel, limit, source.replies.message()).await;
         match self.log.checked(reply).await? {
@@ -135,6 +155,32 @@ impl Scan {
             None if self.has_moved || !is_owed || !source.has_head => Err(source.channel.lost("it ended the stream")),
             None => Err(self.log.altered_at(self.next, "the server leaves it out")),
         }
+    }
+
+    /// A follower that would reach a replica through the entry follows the entry itself, which serves many from one stream.
+    async fn open(&mut self) -> Result<Source> {
+        let (log, client, known) = (&self.log, self.log.client(), self.log.seen()?);
+        let request = v1::ReadRequest {
+            log: log.wire_id(),
+            known_size: known.checkpoint.size,
+            from: self.next,
+            to: self.to,
+            follow: self.follow,
+        };
+        let read = |channel: Channel| {
+            let request = request.clone();
+            async move { channel.logs().read(request).await }
+        };
+        let mut whom = Whom::Log(log);
+        if self.follow
+            && self.relay_failures < MAX_RELAY_FAILURES
+            && log.checked(client.tour(whom).next().await).await?.is_routed
+        {
+            whom = if log.is_suspect(&client.entry().await?.key) { whom } else { Whom::Entry };
+        }
+        self.relay_failures = if matches!(whom, Whom::Entry) { self.relay_failures + 1 } else { 0 };
+        let (channel, replies) = log.checked(client.call(whom, read).await).await?;
+        Ok(Source { had_rivals: !log.is_suspect(&channel.key), channel, replies, known, has_head: false })
     }
 
     async fn accept(&mut self, head: Option<v1::Head>) -> Result<()> {
@@ -147,6 +193,7 @@ impl Scan {
         }
         (source.known, source.has_head, self.head) = (checkpoint, true, Some(head));
         self.first_head.get_or_insert(head);
+        self.relay_failures = 0;
         if !self.follow && !head.severed {
             self.to = self.to.min(head.size());
         }
@@ -162,7 +209,12 @@ impl Scan {
             return Err(self.log.altered_at(self.next, "the server sent other records than were asked for"));
         }
         let keys = self.keys_for(&leaves).await?;
-        let chunk = Chunk { log: self.log.clone(), checkpoint, first: self.next, leaves, proof, keys };
+        let source = self.source.as_ref().expect("a chunk comes from a source").channel.key;
+        let chunk = Chunk { log: self.log.clone(), checkpoint, source, first: self.next, leaves, proof, keys };
+        if self.verifies {
+            chunk.verify()?;
+            self.log.tell_of_suspects();
+        }
         (self.next, self.has_moved) = (chunk.end(), true);
         Ok(chunk)
     }
@@ -209,9 +261,9 @@ impl Patience {
 impl Log {
     /// The one verified record at a leaf index.
     pub(crate) async fn fetch(&self, index: u64) -> Result<Chunk> {
-        let mut scan = Scan::new(self, index..index + 1, false, None);
+        let mut scan = Scan::new(self, index..index + 1, false, None).verifying();
         match scan.next().await? {
-            Some(Step::Chunk(chunk)) => chunk.verify().map(|()| chunk),
+            Some(Step::Chunk(chunk)) => Ok(chunk),
             Some(Step::Missed(missed)) => Err(self.trimmed(missed)),
             None => Err(self.no_record(index, scan.head.map_or(0, |head| head.size()))),
         }

@@ -1,12 +1,17 @@
 //! From names and ids to entries. A name must stand for what it did before, unless that was deleted.
 
+use std::collections::BTreeMap;
+
 use vinelog_core::{LogId, MAIN_REGISTRY, Name, Pattern};
+use vinelog_proto::v1;
 use vinelog_registry::limits::MAX_SOUGHT;
 use vinelog_registry::{Founding, GV, Id, Kind, Question, Ref, Sought, Target, rows};
 
 use super::{Proven, forged, other_answer};
 use crate::home::Me;
-use crate::{Client, Error, Log, Notice, Result, blocking};
+use crate::link::Channel;
+use crate::route::Whom;
+use crate::{Client, Error, ErrorKind, Log, Notice, Result, blocking};
 
 /// A user, a group or a log.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,6 +26,7 @@ pub struct Entry {
 }
 
 /// What is looked for, and the name that its pin is under.
+#[derive(Clone)]
 pub(super) struct Search {
     pub(super) sought: Sought,
     pinned_name: Option<Name>,
@@ -62,8 +68,11 @@ impl Client {
 
     /// Whether a signed change has deleted an entry.
     pub(crate) async fn is_deleted(&self, at: Ref) -> Result<bool> {
-        let answer = self.ask(&Question::Find(vec![Sought { target: Target::At(at), pinned: Some(at) }])).await?;
-        Ok(answer.read(|view| view.peek(rows::gone(&at)))?.is_some())
+        let answer = self
+            .ask_in(at.registry, &Question::Find(vec![Sought { target: Target::At(at), pinned: Some(at) }]))
+            .await?;
+        let is_deleted = answer.read(|view| view.peek(rows::gone(&at)))?.is_some();
+        if answer.stale.is_some() && !is_deleted { Err(stale_copy()) } else { Ok(is_deleted) }
     }
 
     /// The registry that has a name, or else this home's own.
@@ -97,14 +106,20 @@ impl Client {
     /// This home's user, if it has one. The server is asked only if the home does not know.
     pub(crate) async fn me(&self) -> Result<Option<Me>> {
         match self.known_me()? {
-            None => self.ask_me().await,
+            None => Box::pin(self.ask_me()).await,
             known => Ok(known),
         }
     }
 
     /// The user who has this home's key now.
     pub(crate) async fn ask_me(&self) -> Result<Option<Me>> {
-        let answer = match self.ask(&Question::Caller).await {
+        let main = Founding::of(self.network().await?).main;
+        self.ask_me_in(self.known_me()?.map_or(main, |me| me.at.registry)).await
+    }
+
+    /// The same, by the word of one registry's servers.
+    pub(super) async fn ask_me_in(&self, registry: Id) -> Result<Option<Me>> {
+        let answer = match self.ask_in(registry, &Question::Caller).await {
             Err(Error::NotAllowed(_)) => return Ok(None),
             answer => answer?,
         };
@@ -113,8 +128,9 @@ impl Client {
         let first =
             device.ok_or_else(|| forged("the server says that this home is a user whom it never joined as"))?.first;
         let Ref { registry, id, .. } = entry.at;
-        let is_founder = entry.at == Founding::of(answer.network).admin;
-        let added_by = if is_founder { id } else { self.prove(vec![(registry, id)]).await?[&id].author().id };
+        let is_founder = entry.at == Founding::of(answer.channel.network).admin;
+        let added_by =
+            if is_founder { id } else { self.prove(&answer.channel, vec![(registry, id)]).await?[&id].author().id };
         let (me, home) = (Me { name: entry.name, at: entry.at, first, added_by }, self.home().clone());
         *self.0.me.lock() = Some(me.clone());
         blocking(move || home.record_me(&me).map(|()| Some(me))).await
@@ -146,7 +162,7 @@ impl Client {
         for (Search { sought, pinned_name }, found) in searches.iter().zip(&found) {
             let is_right = |entry: &rows::Entry| match &sought.target {
                 Target::Name(_) => self.parse_name(&entry.name).ok() == *pinned_name,
-                Target::Id(id) => entry.at.id == *id,
+                Target::Id(id) | Target::Within(_, id) => entry.at.id == *id,
                 Target::At(at) => entry.at == *at,
             };
             if let Some(other) = found.as_ref().filter(|entry| !is_right(entry)) {
@@ -155,9 +171,11 @@ impl Client {
             let is_same = sought.pinned.is_some() && sought.pinned == found.as_ref().map(|entry| entry.at);
             if let Some((pinned, name)) = sought.pinned.zip(pinned_name.as_ref()).filter(|_| !is_same) {
                 if answer.read(|view| view.peek(rows::gone(&pinned)))?.is_none() {
-                    return Err(Error::Vanished { name: name.to_string(), is_replaced: found.is_some() });
+                    let vanished = Error::Vanished { name: name.to_string(), is_replaced: found.is_some() };
+                    return Err(if answer.stale.is_some() { stale_copy() } else { vanished });
                 }
-                if let Some(new) = found {
+                // A server that is replaced keeps its place.
+                if let Some(new) = found.as_ref().filter(|new| new.at.kind != Kind::User || !name.is_in(GV)) {
                     self.notify(Notice::Renewed { name: new.name.clone(), kind: new.at.kind });
                 }
                 // A user or group keeps its pin until the name is taken again, so that this is told then.
@@ -174,8 +192,71 @@ impl Client {
         Ok(found)
     }
 
+    /// The registry whose servers can say whether there is what is sought. For a bare id that is not known.
+    pub(super) async fn registry_for(&self, search: &Search) -> Result<Option<Id>> {
+        match (&search.sought.target, &search.pinned_name) {
+            (Target::Name(_), Some(name)) => self.registry_of(name.registry()).await.map(Some),
+            _ if self.roster().await?.servers.len() == 1 => self.network().await.map(Some),
+            _ => Ok(search.sought.pinned.map(|pinned| pinned.registry)),
+        }
+    }
+
     async fn run_searches(&self, searches: &[Search]) -> Result<Vec<Option<rows::Entry>>> {
-        match self.ask(&Question::Find(searches.iter().map(|search| search.sought.clone()).collect())).await {
+        let (mut found, mut by_registry) = (vec![None; searches.len()], BTreeMap::<Id, Vec<usize>>::new());
+        for (place, search) in searches.iter().enumerate() {
+            match (self.registry_for(search).await?, &search.sought.target) {
+                (Some(registry), _) => by_registry.entry(registry).or_default().push(place),
+                (None, &Target::Id(id)) => found[place] = self.search_everywhere(id).await?,
+                (None, _) => {}
+            }
+        }
+        for (registry, places) in by_registry {
+            let part: Vec<Search> = places.iter().map(|place| searches[*place].clone()).collect();
+            for (place, entry) in places.into_iter().zip(self.search_in(registry, &part).await?) {
+                found[place] = entry;
+            }
+        }
+        Ok(found)
+    }
+
+    /// The entry's signpost only says which registry to ask first, so it can hide nothing.
+    async fn search_everywhere(&self, id: Id) -> Result<Option<rows::Entry>> {
+        let (network, mut signpost) = (self.network().await?, None);
+        if self.roster().await?.registries.len() > 2 {
+            let request = |channel: Channel| async move {
+                channel.network().whereis(v1::Signpost { log: id.0.to_vec().into(), ..Default::default() }).await
+            };
+            signpost = self
+                .call(Whom::Entry, request)
+                .await
+                .ok()
+                .and_then(|(_, reply)| vinelog_proto::array(&reply.registry).ok().map(Id));
+        }
+        let (mut asked, mut outcome) = (Vec::new(), Ok(None));
+        for is_again in [false, true] {
+            let roster = if is_again { self.new_roster().await? } else { self.roster().await? };
+            let mut registries: Vec<Id> =
+                roster.registries.iter().map(|registry| registry.id).filter(|id| !asked.contains(id)).collect();
+            registries.sort_by_key(|registry| (Some(*registry) != signpost, *registry == network));
+            for registry in registries {
+                let search =
+                    Search { sought: Sought { target: Target::Within(registry, id), pinned: None }, pinned_name: None };
+                match self.search_in(registry, &[search]).await.map(|mut found| found.remove(0)) {
+                    Ok(None) => {}
+                    Err(error) if error.kind() == ErrorKind::TryLater => outcome = Err(error),
+                    found => return found,
+                }
+                asked.push(registry);
+            }
+        }
+        outcome
+    }
+
+    async fn search_in(&self, registry: Id, searches: &[Search]) -> Result<Vec<Option<rows::Entry>>> {
+        match self
+            .ask_in(registry, &Question::Find(searches.iter().map(|search| search.sought.clone()).collect()))
+            .await
+        {
             // Only a signed deletion shows that.
             Err(Error::NotFound(_)) => Err(other_answer()),
             answer => self.judge(searches, &answer?).await,
@@ -222,4 +303,8 @@ pub(super) fn of_kind(name: &str, found: Option<rows::Entry>, kinds: &[Kind]) ->
             Err(Error::NotFound(format!("there is no {} {name}\nhint: {hint}", wanted())))
         }
     }
+}
+
+fn stale_copy() -> Error {
+    Error::TryLater("no majority of the registry's servers answers, and the copy that does lacks the entry".to_owned())
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use vinelog_core::LogId;
 use vinelog_registry::limits::MAX_NAMES_AT_ONCE;
-use vinelog_registry::{GV, Kind, Op, Question, Ref, Role, rows};
+use vinelog_registry::{GV, Id, Kind, Op, Question, Ref, Role, Sought, Target, rows};
 
 use super::Entry;
 use super::find::of_kind;
@@ -47,9 +47,22 @@ impl Client {
         self.submit(Op::Add { group, role, members }, "added to the group").await.map(drop)
     }
 
-    /// Removes them: all of them, or none.
+    /// Removes them: all of them, or none. One that another registry has deleted is given by its id.
     pub async fn remove_from_group(&self, group: &str, role: Role, names: &[impl AsRef<str>]) -> Result<()> {
-        let (group, members) = (self.find(group, &[Kind::Group]).await?.at, self.find_principals(names).await?);
+        let (group, mut members) = (self.find(group, &[Kind::Group]).await?.at, Vec::new());
+        let mut names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+        let ids: HashSet<Id> = names.iter().filter_map(|name| name.parse::<LogId>().ok()).map(Id::from).collect();
+        if !ids.is_empty() {
+            let take = |page: &super::Proven| {
+                page.read(|view| view.all(rows::edges(&group, role))).map(|page| members.extend(page))
+            };
+            self.ask_pages(|from| Question::List { group, role, from }, take).await?;
+            members.retain(|at| ids.contains(&at.id));
+            names.retain(|name| !name.parse::<LogId>().is_ok_and(|id| members.iter().any(|at| at.id == id.into())));
+        }
+        let named = self.find_principals(&names).await?;
+        members.retain(|at| !named.contains(at));
+        members.extend(named);
         self.submit(Op::Remove { group, role, members }, "removed from the group").await.map(drop)
     }
 
@@ -57,12 +70,23 @@ impl Client {
     /// error and never `false`.
     pub async fn group_has(&self, group: &str, member: &str) -> Result<bool> {
         let searches = [self.search(group)?, self.search(member)?];
-        let answer =
-            self.ask(&Question::Has { group: searches[0].sought.clone(), member: searches[1].sought.clone() }).await?;
+        let question = Question::Has { group: searches[0].sought.clone(), member: searches[1].sought.clone() };
+        let registry = match self.registry_for(&searches[0]).await? {
+            Some(registry) => registry,
+            None => self.find(group, &[Kind::Group]).await?.at.registry,
+        };
+        let answer = self.ask_in(registry, &question).await?;
         let mut found = self.judge(&searches, &answer).await?;
         let group = of_kind(group, found.remove(0), &[Kind::Group])?.at;
         let member = of_kind(member, found.remove(0), &PRINCIPALS)?.at;
         answer.read(|view| view.holds(&member, &group, Role::Member))
+    }
+
+    /// The same for entries that are known. A deleted user is no member.
+    pub(crate) async fn has_member(&self, group: Ref, user: Ref) -> Result<bool> {
+        let sought = |at| Sought { target: Target::At(at), pinned: None };
+        let answer = self.ask_in(group.registry, &Question::Has { group: sought(group), member: sought(user) }).await?;
+        answer.read(|view| Ok(view.entry(&user)?.is_some() && view.holds(&user, &group, Role::Member)?))
     }
 
     /// The users and groups that are on one of a group's lists, by name.
@@ -113,12 +137,6 @@ impl Client {
         self.ask_pages(|from| Question::List { group, role, from }, take).await?;
         Ok(members)
     }
-}
-
-/// Gives the registry `gv` to each bare name.
-pub(super) fn in_gv(names: &[String]) -> Vec<String> {
-    let is_bare = |name: &str| !name.contains('@') && name.parse::<LogId>().is_err();
-    names.iter().map(|name| if is_bare(name) { format!("{name}@{GV}") } else { name.clone() }).collect()
 }
 
 fn by_name(members: Vec<(Ref, Member)>) -> Vec<Member> {

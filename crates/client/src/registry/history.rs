@@ -51,14 +51,15 @@ impl History {
         let (client, registry) = (self.client.clone(), self.registry);
         let page = client.ask(&Question::History { registry, from: from.clone() }).await?;
         let Claim::History(places) = page.claim.clone() else { return Err(other_answer()) };
-        let network = page.network;
-        let proved =
-            client.prove(places.iter().map(|(_, id, _)| (registry, *id)).chain([(network, network)]).collect()).await?;
+        let (channel, network) = (&page.channel, page.channel.network);
+        let proved = client
+            .prove(channel, places.iter().map(|(_, id, _)| (registry, *id)).chain([(network, network)]).collect())
+            .await?;
         self.learn(proved.values().map(AsRef::as_ref));
         let mentioned = places.iter().flat_map(|(_, id, _)| mentions(&proved[id]));
         // A user or group has the id of the change that made it.
         let unnamed = mentioned.filter(|at| at.kind != Kind::Log && !self.names.contains_key(&at.id));
-        let makers = client.prove(unnamed.map(|at| (at.registry, at.id)).collect()).await?;
+        let makers = client.prove(channel, unnamed.map(|at| (at.registry, at.id)).collect()).await?;
         self.learn(makers.values().map(AsRef::as_ref));
 
         let event = |(n, id, time_ms): (u64, Id, i64)| {
@@ -106,6 +107,15 @@ impl History {
                 format!("set for {}: {}", self.name(user), fields.into_iter().flatten().collect::<Vec<_>>().join("; "))
             }
             Op::CreateGroup { name, .. } => format!("created the group {name}"),
+            Op::SetShare { holder, weight, cap } => {
+                let cap = cap.map(|cap| cap.map_or("no cap".to_owned(), |bytes| format!("a cap of {bytes} bytes")));
+                let fields = [weight.map(|weight| format!("weight {weight}")), cap];
+                format!(
+                    "set for {}: {}",
+                    self.name(holder),
+                    fields.into_iter().flatten().collect::<Vec<_>>().join("; ")
+                )
+            }
             Op::Add { group, role, members } => format!("added {} to {} as {role}", names(members), self.name(group)),
             Op::Remove { group, role, members } => {
                 format!("removed {} from {} as {role}", names(members), self.name(group))
@@ -121,6 +131,21 @@ impl History {
                 format!("{verb} key {epoch} of {} for {}", self.name(log), names(&users))
             }
             Op::Delete(entry) => format!("deleted the {} {}", entry.kind, self.name(entry)),
+            Op::InviteServer(invite) => format!("invited a {}", if invite.stores { "server" } else { "router" }),
+            Op::Enlist { addresses, replaces, .. } => {
+                let again = if replaces.is_some() { ", in place of the server of that name" } else { "" };
+                format!("joined at {}{again}", addresses.join(", "))
+            }
+            Op::Announce(reach) => format!("started at {}", reach.addresses.join(", ")),
+            Op::Drain(server) => format!("began to remove {}", self.name(server)),
+            Op::Dismiss(servers) => format!("removed {}", names(servers)),
+            Op::Place { logs, .. } => {
+                let logs: Vec<String> = logs
+                    .iter()
+                    .map(|(log, _)| self.names.get(log).cloned().unwrap_or_else(|| log.to_string()))
+                    .collect();
+                format!("changed the replicas of {}", logs.join(", "))
+            }
         }
     }
 }

@@ -1,36 +1,23 @@
 //! Invites, and joining by one.
-//!
-//! An invite holds the private half of a key whose public half its maker signed into the registry. The joining device
-//! has that key vouch for its own, so no server can put another device in its place.
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use borsh::{BorshDeserialize, BorshSerialize};
-use vinelog_core::{FORMAT_VERSION, Invalid, Name, PublicKey, SigningKey, encode, sha256};
-use vinelog_registry::{Id, Kind, Op, Question, Sought, Target, rows, voucher_message};
+use vinelog_core::{Name, PublicKey, SigningKey};
+use vinelog_proto::v1;
+use vinelog_registry::{Contact, Id, Invitation, Kind, Op, Question, Roster, Sought, Target, rows};
 
 use super::{other_answer, stranger};
+use crate::link::Channel;
+use crate::route::{Whom, is_loopback};
 use crate::{Client, Error, Result, blocking};
 
-const PREFIX: &str = "vinelog";
-const CHECK_BYTES: usize = 4;
+const CONTACTS_IN_INVITE: usize = 4;
 
 /// The settings of [`Client::join`].
 #[derive(Debug, Clone, Default)]
 pub struct Joining {
     name: Option<String>,
     label: String,
-}
-
-#[derive(BorshSerialize, BorshDeserialize)]
-struct Invite {
-    network: Id,
-    address: String,
-    server: PublicKey,
-    registry: Id,
-    change: Id,
-    seed: [u8; 32],
 }
 
 impl Joining {
@@ -70,13 +57,20 @@ impl Client {
 
     /// Makes this home a user's device, and returns the user's name. The home's key never leaves it.
     pub async fn join(&self, invite: &str, Joining { name, label }: Joining) -> Result<String> {
-        let invite = Invite::parse(invite)?;
-        let address = self.0.link.first_given().unwrap_or(&invite.address).to_owned();
-        let (home, network, server) = (self.home().clone(), invite.network, invite.server);
-        blocking(move || home.record_server(network, &address, server)).await?;
-        let proved = self.prove(vec![(invite.registry, invite.change)]).await?;
+        let invite = Invitation::parse(invite).map_err(Error::bad_input)?;
+        if invite.registry == invite.network {
+            return Err(Error::bad_input("this invite is for a server\nhint: run `vinelog serve --join INVITE`"));
+        }
+        let (home, network, mut contacts) = (self.home().clone(), invite.network, invite.contacts.clone());
+        if let Some((first, given)) = contacts.first().zip(self.0.doors.given.first()) {
+            contacts.insert(0, Contact { address: given.clone(), key: first.key });
+        }
+        blocking(move || home.record_servers(network, contacts)).await?;
+        let hello = |channel: Channel| async move { channel.registry().hello(v1::HelloRequest {}).await };
+        let (channel, _) = self.call(Whom::Registry(invite.registry), hello).await?;
+        let proved = self.prove(&channel, vec![(invite.registry, invite.change)]).await?;
         let (device, reader) = (self.0.key, self.0.identity.reader_key());
-        let voucher = SigningKey::from_seed(&invite.seed).sign(&voucher_message(&invite.change, &device));
+        let voucher = invite.voucher(&device);
         let join = |user, first: Option<PublicKey>| {
             (
                 Some(user),
@@ -100,7 +94,7 @@ impl Client {
             }
             _ => return Err(Error::bad_input("this invite is for a user who has a name already")),
         };
-        let me = match self.ask_me().await {
+        let me = match self.ask_me_in(invite.registry).await {
             // Another registry may be damaged, which need not keep anyone out of this one.
             Err(Error::TryLater(_)) => None,
             me => me?,
@@ -114,13 +108,21 @@ impl Client {
             };
         }
         self.submit_as(user, op, None, "added this device").await?;
-        Ok(self.ask_me().await?.ok_or_else(stranger)?.name)
+        Ok(self.ask_me_in(invite.registry).await?.ok_or_else(stranger)?.name)
     }
 
     pub(super) async fn invite_text(&self, registry: Id, change: Id, seed: [u8; 32]) -> Result<String> {
-        let channel = self.0.link.channel().await?;
-        let (network, address, server) = (channel.network, channel.address().to_owned(), channel.key);
-        Ok(Invite { network, address, server, registry, change, seed }.text())
+        let (entry, roster) = (self.entry().await?, self.roster().await?);
+        let mut contacts = vec![Contact { address: entry.address().to_owned(), key: entry.key }];
+        let others = Roster::contacts(roster.servers.iter().filter(|server| server.takes_data()));
+        // A server that joins takes the word of these.
+        contacts.retain(|contact| registry != entry.network || roster.holders(&registry).contains(&contact.key));
+        contacts.extend(
+            others.into_iter().filter(|contact| (&contact.address[..], contact.key) != (entry.address(), entry.key)),
+        );
+        contacts.sort_by_key(|contact| is_loopback(&contact.address));
+        contacts.truncate(CONTACTS_IN_INVITE);
+        Ok(Invitation { network: entry.network, contacts, registry, change, seed }.to_string())
     }
 
     async fn invite(
@@ -144,32 +146,9 @@ impl Client {
     }
 }
 
-impl Invite {
-    fn text(&self) -> String {
-        let bytes = encode(self);
-        format!(
-            "{PREFIX}{FORMAT_VERSION}.{}",
-            BASE64_URL_SAFE_NO_PAD.encode([&bytes, &sha256(&bytes)[..CHECK_BYTES]].concat())
-        )
-    }
-
-    /// A mail program or a terminal may have broken the line.
-    fn parse(text: &str) -> Result<Self> {
-        let text: String = text.split_whitespace().collect();
-        let broken =
-            || Error::bad_input("this is not a whole invite\nhint: paste all of the line, from `vinelog1.` on");
-        let (version, content) = text.strip_prefix(PREFIX).and_then(|rest| rest.split_once('.')).ok_or_else(broken)?;
-        let version = version.parse().map_err(|_| broken())?;
-        if version > u64::from(FORMAT_VERSION) {
-            return Err(Error::bad_input(Invalid::Newer { what: "the invite", version }));
-        }
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(content).map_err(|_| broken())?;
-        let (bytes, _) = bytes
-            .split_last_chunk::<CHECK_BYTES>()
-            .filter(|(bytes, check)| sha256(bytes).starts_with(*check))
-            .ok_or_else(broken)?;
-        Self::try_from_slice(bytes).map_err(|_| broken())
-    }
+/// Whether an invite names only servers on the machine where it was made.
+pub fn is_local_invite(invite: &str) -> bool {
+    Invitation::parse(invite).is_ok_and(|invite| invite.contacts.iter().all(|contact| is_loopback(&contact.address)))
 }
 
 fn terms(seed: &[u8; 32], valid_for: Duration, first: Option<PublicKey>) -> rows::Invite {

@@ -4,6 +4,7 @@
 //! through the share and each group, to that device.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use vinelog_core::epoch::{Purpose, ReaderKey, Secret};
 use vinelog_core::seal::Keyring;
@@ -12,7 +13,7 @@ use vinelog_registry::rows::{self, Epoch};
 use vinelog_registry::{Caller, Claim, NewEpoch, Op, Question, Wrap};
 
 use super::{Proven, forged, other_answer};
-use crate::error::trust_hint;
+use crate::error::{first_line, trust_hint};
 use crate::{Error, Log, Result, blocking};
 
 /// Each round serves thousands of devices, so only a server that never stops asking needs more.
@@ -33,15 +34,17 @@ impl Log {
         if self.metadata().public { Ok(0) } else { Ok(self.reconcile_keys().await?.1) }
     }
 
-    /// The same, but quick if no right has changed since this home last did it. Returns the keys to write with.
-    pub(crate) async fn current_keys(&self) -> Result<Arc<Keys>> {
+    /// The same, but quick if no right has changed since this home last did it. Returns the keys to write with, and for
+    /// how long the copy of the registry that gave them may have been behind.
+    pub(crate) async fn current_keys(&self) -> Result<(Arc<Keys>, Duration)> {
         if let Some((rights_then, epoch_then)) = self.home().reconciled(&self.id()).get()? {
-            let (keys, rights) = self.fetch_keys().await?;
-            if rights == rights_then && keys.epoch() == Some(epoch_then) {
-                return Ok(keys);
+            let (keys, answer) = self.fetch_keys().await?;
+            if answer.rights == rights_then && keys.epoch() == Some(epoch_then) {
+                return Ok((keys, answer.stale.unwrap_or_default()));
             }
         }
-        Ok(self.reconcile_keys().await?.0)
+        let (keys, _, stale) = self.reconcile_keys().await?;
+        Ok((keys, stale))
     }
 
     /// The keys of a private log, or `None` for a public one. They are fetched again if `is_enough` says no.
@@ -80,7 +83,7 @@ impl Log {
         self.known_keys().lock().clone().filter(|keys| keys.epoch() == epoch)
     }
 
-    async fn fetch_keys(&self) -> Result<(Arc<Keys>, u64)> {
+    async fn fetch_keys(&self) -> Result<(Arc<Keys>, Proven)> {
         let (answer, epoch) = self.ask_with_epoch(&Question::Key(self.at())).await?;
         let Claim::Key { wrapped, links } = &answer.claim else { return Err(other_answer()) };
         let keys = match (self.known_keys_of(epoch), epoch, wrapped) {
@@ -97,10 +100,11 @@ impl Log {
             }
         };
         *self.known_keys().lock() = Some(keys.clone());
-        Ok((keys, answer.rights))
+        Ok((keys, answer))
     }
 
-    async fn reconcile_keys(&self) -> Result<(Arc<Keys>, u64)> {
+    /// Also returns how many devices got a key, and the age of the registry's copy.
+    async fn reconcile_keys(&self) -> Result<(Arc<Keys>, u64, Duration)> {
         self.client().check_removals().await?;
         let mut given = 0;
         for _ in 0..MAX_ROUNDS {
@@ -117,14 +121,18 @@ impl Log {
             if !needs_epoch && epoch.is_some() && lacking.is_empty() {
                 // Without this note, the next look only takes longer.
                 let _ = self.home().reconciled(&self.id()).update(|_| Some((work.rights, epoch?)));
-                return Ok((keys, given));
+                return Ok((keys, given, work.stale.unwrap_or_default()));
             }
             let devices = lacking.iter().map(|to| self.entitled(&work, *to)).collect::<Result<Vec<_>>>()?;
             match self.wrap_for(&devices, &keys, *needs_epoch).await {
                 Ok(()) => given += devices.len() as u64,
                 Err(Error::Overtaken(_)) => {}
                 // Asking again shows what came of it.
-                Err(Error::Unknown(_)) => drop(self.link().channel().await?),
+                Err(Error::Unknown(_)) => drop(self.client().entry().await?),
+                // A writer goes on without a registry, and must not once it knows that a reader was removed.
+                Err(error @ (Error::TryLater(_) | Error::Unreachable(_))) if *needs_epoch => {
+                    return Err(Error::Overtaken(format!("{} needs a new key: {}", self.name(), first_line(&error))));
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -9,6 +9,7 @@ use vinelog_registry::{Claim, Id, Kind, Ref};
 
 use super::{forged, other_answer};
 use crate::link::{ANSWER_TIMEOUT, Channel};
+use crate::route::Whom;
 use crate::{Client, Error, Log, Result, blocking};
 
 /// A listing that may go on to report changes.
@@ -42,17 +43,18 @@ impl Client {
         let request = v1::ListRequest { pattern: pattern.as_str().to_owned(), watch, owner: encode(&owner).into() };
         let list = |channel: Channel| {
             let request = request.clone();
-            async move { Ok(channel.logs().list(request).await?.map(|stream| (channel, stream))) }
+            async move { channel.logs().list(request).await }
         };
         let unproved = |failure| match Error::from(failure) {
             Error::NotFound(_) => other_answer(),
             error => error,
         };
-        let ((channel, mut rest), mut logs) = (link.call(list).await.map_err(unproved)?, HashMap::new());
+        let whom = Whom::Registry(self.registry_of(pattern.registry()).await?);
+        let ((channel, mut rest), mut logs) = (self.call(whom, list).await.map_err(unproved)?, HashMap::new());
         loop {
             let page = link.wait(&channel, ANSWER_TIMEOUT, rest.message()).await.map_err(unproved)?;
             let page = page.ok_or_else(|| channel.lost("its listing ended early"))?;
-            for log in self.listed(&page.answer, pattern, owner).await? {
+            for log in self.listed(&channel, &page.answer, pattern, owner).await? {
                 logs.insert(log.id(), log);
             }
             if page.complete {
@@ -70,8 +72,14 @@ impl Client {
     }
 
     /// The logs that a page of a listing describes.
-    pub(crate) async fn listed(&self, answer: &[u8], pattern: &Pattern, owner: Ref) -> Result<Vec<Log>> {
-        let (page, mut logs) = (self.prove_answer(answer).await?, Vec::new());
+    pub(crate) async fn listed(
+        &self,
+        channel: &Channel,
+        answer: &[u8],
+        pattern: &Pattern,
+        owner: Ref,
+    ) -> Result<Vec<Log>> {
+        let (page, mut logs) = (self.prove_answer(channel, answer).await?, Vec::new());
         for entry in if page.claim == Claim::None { Vec::new() } else { page.entries()? }.into_iter().flatten() {
             let name = self.parse_name(&entry.name)?;
             if !pattern.matches(&name) || entry.log.as_ref().is_none_or(|log| log.owner != owner) {

@@ -1,5 +1,6 @@
 //! The registry, as a client uses it: it signs each change, and proves each answer back to the network's founding.
 
+mod asking;
 mod find;
 mod groups;
 mod history;
@@ -9,52 +10,50 @@ mod listing;
 mod proofs;
 mod registries;
 mod removals;
+mod servers;
 mod sharing;
 mod users;
 
+use std::time::Duration;
+
 use borsh::BorshDeserialize;
-use bytes::Bytes;
 use vinelog_core::encode;
 use vinelog_core::password::Verifier;
 use vinelog_proto::v1::{self, Reason};
 use vinelog_registry::{Answer, Claim, Id, Memory, Op, Question, Ref, Refusal, SignedChange, View};
 
+pub(crate) use asking::Freshness;
 pub use find::Entry;
 pub use groups::Member;
 pub use history::{Event, History};
-pub use invite::Joining;
+pub use invite::{Joining, is_local_invite};
 pub(crate) use keys::Keys;
 pub(crate) use listing::Listing;
 pub(crate) use proofs::Proofs;
+pub use servers::{RegistryCopy, Server, ServerReport};
 pub use sharing::{Access, PatternShare, Readers};
 pub use users::{Device, Profile, User};
 
 use crate::home::Me;
-use crate::link::{Channel, Failure};
+use crate::link::{ANSWER_TIMEOUT, Channel, Failure};
+use crate::route::Whom;
 use crate::{Client, Error, Result};
 
 /// An answer whose rows were all written by changes that their authors had the right to make.
 pub(crate) struct Proven {
-    network: Id,
+    /// The server that gave it.
+    channel: Channel,
     rows: Memory,
     /// The server's own word.
-    claim: Claim,
+    pub(crate) claim: Claim,
     next: Option<Vec<u8>>,
     /// While this stays the same, so do the rights to logs.
     rights: u64,
+    /// For how long the copy that it came from may have been behind, unless that was current.
+    stale: Option<Duration>,
 }
 
 impl Client {
-    async fn ask(&self, question: &Question) -> Result<Proven> {
-        let question = Bytes::from(encode(question));
-        let ask = |channel: Channel| {
-            let question = question.clone();
-            async move { channel.registry().ask(v1::AskRequest { question }).await }
-        };
-        let reply = self.0.link.call(ask).await?;
-        Ok(Proven { rights: reply.rights, ..self.prove_answer(&reply.answer).await? })
-    }
-
     /// Asks for each page in turn. `question` is given where to start.
     async fn ask_pages(
         &self,
@@ -70,24 +69,24 @@ impl Client {
         Ok(())
     }
 
-    async fn prove_answer(&self, answer: &[u8]) -> Result<Proven> {
+    pub(crate) async fn prove_answer(&self, channel: &Channel, answer: &[u8]) -> Result<Proven> {
         let Answer { facts, claim, next } =
             Answer::try_from_slice(answer).map_err(|_| forged("its answer is malformed"))?;
-        let proved = self.prove(facts.iter().map(|fact| (fact.registry, fact.change)).collect()).await?;
+        let proved = self.prove(channel, facts.iter().map(|fact| (fact.registry, fact.change)).collect()).await?;
         if !facts.iter().all(|fact| proved[&fact.change].wrote(fact)) {
             return Err(forged("the server gave a row that no signed change wrote"));
         }
-        Ok(Proven { network: self.network().await?, rows: facts.iter().collect(), claim, next, rights: 0 })
+        Ok(Proven { channel: channel.clone(), rows: facts.iter().collect(), claim, next, rights: 0, stale: None })
     }
 
     /// Makes a change as this home's user, and returns its id. `what` completes "the server was lost while it …".
-    async fn submit(&self, op: Op, what: &str) -> Result<Id> {
+    pub(crate) async fn submit(&self, op: Op, what: &str) -> Result<Id> {
         let me = self.author().await?;
         self.submit_as(Some(me.at), op, None, what).await
     }
 
     async fn submit_as(&self, user: Option<Ref>, op: Op, password: Option<Verifier>, what: &str) -> Result<Id> {
-        let signed = SignedChange::new(self.network().await?, user, &self.0.identity.signing_key(), op);
+        let signed = SignedChange::new(self.network().await?, user, &self.0.signer, op);
         let change = signed.decode().map_err(Error::bad_input)?;
         let password = password.map(|password| encode(&password)).unwrap_or_default().into();
         let request = v1::SubmitRequest { change: encode(&signed).into(), password };
@@ -95,38 +94,59 @@ impl Client {
             let request = request.clone();
             async move { channel.registry().submit(request).await }
         };
-        match self.0.link.call(submit).await {
-            Ok(_) => {
-                // The change is made, whether or not this home can keep a note of it.
-                let _ = self.note_removal(&change, signed.id()).await;
-                Ok(signed.id())
-            }
-            Err(Failure::Lost(_)) => Err(Error::Unknown(format!(
+        let (failure, is_in_doubt) =
+            match self.call_to_change(Whom::Registry(change.registry()), ANSWER_TIMEOUT, submit).await {
+                Ok((_, reply)) => {
+                    self.note_position(change.registry(), reply.position, 0);
+                    // The change is made, whether or not this home can keep a note of it.
+                    let _ = self.note_removal(&change, signed.id()).await;
+                    return Ok(signed.id());
+                }
+                Err(failed) => failed,
+            };
+        Err(match failure {
+            failure if is_in_doubt && failure.is_the_servers() => Error::Unknown(format!(
                 "the server was lost while it {what}\nhint: look whether it did; it is safe to try again"
-            ))),
-            Err(Failure::Refused(refusal, message)) => Err(match refusal.reason() {
+            )),
+            Failure::Refused(refusal, message) => match refusal.reason() {
                 Reason::NameTaken => Error::NameTaken(message),
                 Reason::Invalid => Error::BadInput(message),
                 Reason::Conflict => Error::Overtaken(message),
                 _ => Failure::Refused(refusal, message).into(),
-            }),
-        }
+            },
+            Failure::Lost(error) => error,
+        })
     }
 
     /// The user as whom this home signs changes. A stranger can sign none.
-    async fn author(&self) -> Result<Me> {
+    pub(crate) async fn author(&self) -> Result<Me> {
         self.me().await?.ok_or_else(stranger)
     }
 
-    async fn network(&self) -> Result<Id> {
-        Ok(self.0.link.channel().await?.network)
+    pub(crate) async fn network(&self) -> Result<Id> {
+        match self.0.link.entry() {
+            Some(entry) => Ok(entry.network),
+            None => match self.home().network()? {
+                Some(network) => Ok(network.id),
+                None => Ok(self.entry().await?.network),
+            },
+        }
+    }
+
+    /// The registry that has a name, or else `gv`, which can say that none has.
+    async fn registry_of(&self, name: &str) -> Result<Id> {
+        if let Some(known) = self.roster().await?.registry_named(name) {
+            return Ok(known.id);
+        }
+        let network = self.network().await?;
+        Ok(self.new_roster().await?.registry_named(name).map_or(network, |found| found.id))
     }
 }
 
 impl Proven {
     /// Draws a conclusion from the rows.
-    fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T, Refusal>) -> Result<T> {
-        read(&View::new(&self.rows, self.network))
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T, Refusal>) -> Result<T> {
+        read(&View::new(&self.rows, self.channel.network))
             .map_err(|refusal| forged(format!("its answer is incomplete: {refusal}")))
     }
 
@@ -156,7 +176,7 @@ fn forged(detail: impl ToString) -> Error {
     Error::Altered { log: "the registry".to_owned(), record: None, detail: detail.to_string() }
 }
 
-fn other_answer() -> Error {
+pub(crate) fn other_answer() -> Error {
     forged("the server answered another question")
 }
 

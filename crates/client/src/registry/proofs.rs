@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use borsh::BorshDeserialize;
-use bytes::Bytes;
 use parking_lot::Mutex;
 use vinelog_core::encode;
 use vinelog_proto::v1;
 use vinelog_registry::{Id, Proved, Record};
 
 use super::forged;
-use crate::link::Channel;
+use crate::link::{ANSWER_TIMEOUT, Channel};
 use crate::{Client, Error, Result, blocking};
 
 const MAX_REMEMBERED_BYTES: usize = 64 << 20;
@@ -29,7 +28,7 @@ pub(crate) struct Proofs(Mutex<(ProvedById, usize)>);
 
 impl Client {
     /// Checks changes, given the registry and id of each. The result has these and maybe others.
-    pub(super) async fn prove(&self, mut wanted: Vec<(Id, Id)>) -> Result<ProvedById> {
+    pub(crate) async fn prove(&self, channel: &Channel, mut wanted: Vec<(Id, Id)>) -> Result<ProvedById> {
         let (mut proved, mut fetched, mut fetched_bytes) = (ProvedById::new(), HashMap::<Id, Record>::new(), 0);
         let (goals, mut missing, mut met) = (wanted.iter().map(|(_, id)| *id).collect(), Vec::new(), HashSet::new());
         let mut unsought = HashMap::<Id, Record>::new();
@@ -55,31 +54,30 @@ impl Client {
             missing.retain(|(_, id)| !fetched.contains_key(id) && !proved.contains_key(id));
             let asked = &missing[..missing.len().min(CHANGES_PER_REQUEST)];
             let Some((_, first)) = asked.first() else { break };
-            let (records, bytes) = self.fetch_records(asked, fetched_bytes > 0).await?;
+            // What they cite is most likely known already, unless nothing is or it was not the last time.
+            let with_cited = fetched_bytes > 0 || self.0.proofs.0.lock().0.is_empty();
+            let request = v1::ProveRequest { changes: encode(&asked).into(), with_cited };
+            let reply =
+                self.0.link.wait(channel, ANSWER_TIMEOUT, channel.registry().prove(request)).await?.into_inner();
+            let (records, bytes) = (parse_records(&reply)?, reply.records.len());
             unsought.extend(records.into_iter().map(|record| (record.signed.id(), record)));
             fetched_bytes += bytes;
             if fetched_bytes > MAX_FETCHED_BYTES {
                 return Err(Error::Failed("the proof of the server's answer is longer than 256 MiB".to_owned()));
+            }
+            if !unsought.contains_key(first) && reply.is_stale {
+                return Err(Error::TryLater(
+                    "no majority of a registry's servers answers, and a copy lacks a change".to_owned(),
+                ));
             }
             if !unsought.contains_key(first) {
                 return Err(forged("the server cannot show a signed change for all that it says"));
             }
             wanted.extend(asked.iter().filter(|(_, id)| unsought.contains_key(id)));
         }
-        let (client, network, is_few) = (self.clone(), self.network().await?, fetched.len() < FEW_CHANGES);
+        let (client, network, is_few) = (self.clone(), channel.network, fetched.len() < FEW_CHANGES);
         let check = move || client.check_in_order(network, goals, fetched, proved);
         if is_few { check() } else { blocking(check).await }
-    }
-
-    pub(super) async fn fetch_records(&self, changes: &[(Id, Id)], is_deeper: bool) -> Result<(Vec<Record>, usize)> {
-        // What they cite is most likely known already, unless nothing is or it was not the last time.
-        let (changes, with_cited) = (Bytes::from(encode(&changes)), is_deeper || self.0.proofs.0.lock().0.is_empty());
-        let fetch = |channel: Channel| {
-            let changes = changes.clone();
-            async move { channel.registry().prove(v1::ProveRequest { changes, with_cited }).await }
-        };
-        let reply = self.0.link.call(fetch).await?;
-        Ok((Vec::try_from_slice(&reply.records).map_err(|_| forged("its proof is malformed"))?, reply.records.len()))
     }
 
     /// Checks each change after those that it cites.
@@ -112,6 +110,10 @@ impl Client {
         }
         Ok(proved)
     }
+}
+
+pub(super) fn parse_records(reply: &v1::ProveReply) -> Result<Vec<Record>> {
+    Vec::try_from_slice(&reply.records).map_err(|_| forged("its proof is malformed"))
 }
 
 impl Proofs {

@@ -4,19 +4,29 @@ use vinelog_core::epoch::{Purpose, Secret};
 use vinelog_core::limits::MAX_METADATA_BYTES;
 use vinelog_core::{Descriptor, LogId, Metadata, Name, Retention, SigningKey};
 use vinelog_registry::rows::{self, LogEntry};
-use vinelog_registry::{Caller, GV, Id, Kind, Op, Question, Role};
+use vinelog_registry::{Caller, Founding, GV, Id, Kind, Op, Placement, Question};
 
+use super::servers::server_in;
 use super::{Entry, other_answer};
 use crate::{Client, Error, Log, NewLog, Result};
 
 impl Client {
     /// Makes a log that this user owns.
-    pub async fn create(&self, name: &str, NewLog { public, keep, meta, writer, device }: NewLog) -> Result<Log> {
+    pub async fn create(
+        &self,
+        name: &str,
+        NewLog { public, keep, meta, writer, device, replicas }: NewLog,
+    ) -> Result<Log> {
         let name = self.parse_name(name)?;
         if matches!(keep, Retention::Seconds(0) | Retention::Bytes(0)) {
             return Err(Error::bad_input("a log must keep its records for at least 1 second, or at least 1 byte"));
         }
         let me = Caller { user: self.author().await?.at, device: self.0.key };
+        if let Some(count) = replicas.filter(|count| [3, 5].contains(count)) {
+            // The servers would refuse too, but as they do while one is about to join, so they would be asked for long.
+            Placement::check_count(count, &*self.new_roster().await?)
+                .map_err(|few| Error::TryLater(few.to_string()))?;
+        }
         let (written_by, reader) = match writer {
             Some(writer) => self.writing_device(&writer, device.as_deref()).await?,
             None => (me, self.0.identity.reader_key()),
@@ -33,19 +43,34 @@ impl Client {
         let id = LogId::of(&descriptor.metadata);
         let writer_key = seed.map(|seed| seed.wrap(&reader, Purpose::Writer(id)));
         let at = Id::from(id).of(Kind::Log, self.find_registry(Some(name.registry())).await?);
-        let log = LogEntry { descriptor, is_public: public, owner: me.user, writer: written_by, writer_key };
+        let log = LogEntry { descriptor, is_public: public, owner: me.user, writer: written_by, writer_key, replicas };
         self.check_pin(&name).await?;
         self.register_log(rows::Entry { at, name: name.to_string(), log: Some(log) }).await
     }
 
-    /// Makes a registry that this user administers, on the servers that hold `gv`.
+    /// Makes a registry that this user administers, on the servers that hold `main`.
     pub async fn create_registry(&self, name: &str) -> Result<Entry> {
+        let main = Founding::of(self.network().await?).main;
+        let roster = self.new_roster().await?;
+        let holders =
+            roster.holders(&main).iter().filter_map(|key| roster.server(key)).filter(|server| server.takes_data());
+        self.create_registry_on(name, &holders.map(|server| server.name.clone()).collect::<Vec<_>>()).await
+    }
+
+    /// The same, on these servers.
+    pub async fn create_registry_on(&self, name: &str, servers: &[String]) -> Result<Entry> {
         let (name, network) = (self.registry_group(Some(name))?, self.network().await?);
-        let servers = self.members(&network.to_string(), Role::Member).await?;
-        let servers = servers.iter().map(|server| server.entry.id.of(Kind::User, network)).collect();
+        let roster = self.current_roster().await?;
+        let mut servers = servers.iter().map(|name| Ok(server_in(&roster, name)?.at)).collect::<Result<Vec<_>>>()?;
+        // It starts on the first, which must be up.
+        let up: Vec<Id> =
+            self.servers().await?.iter().filter(|server| server.report.is_some()).map(|server| server.id).collect();
+        servers.sort_by_key(|server| !up.contains(&server.id));
         let id = self
             .create_entry(&name, Kind::Group, network, Op::CreateRegistry { name: name.to_string(), servers })
             .await?;
+        // One that had this name before may still be known.
+        let _ = self.new_roster().await;
         Ok(Entry { name: name.to_string(), id, kind: Kind::Group })
     }
 
@@ -92,8 +117,8 @@ impl Client {
     /// Enters a log in its registry, and gives a private one its first key.
     pub(crate) async fn register_log(&self, entry: rows::Entry) -> Result<Log> {
         let log = Log::new(self, entry.clone())?;
-        let LogEntry { descriptor, writer: written_by, writer_key, .. } = log.entry().clone();
-        let op = Op::CreateLog { registry: entry.at.registry, descriptor, written_by, writer_key };
+        let LogEntry { descriptor, writer: written_by, writer_key, replicas, .. } = log.entry().clone();
+        let op = Op::CreateLog { registry: entry.at.registry, descriptor, written_by, writer_key, replicas };
         self.submit(op, &format!("created {}", entry.name)).await?;
         self.pin(&entry).await?;
         log.accept_owner()?;

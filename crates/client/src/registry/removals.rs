@@ -1,14 +1,22 @@
 //! Noticing that a server which was restored from a backup has forgotten whom this home removed.
 
-use vinelog_registry::{Change, Id, Kind, Op};
+use vinelog_core::encode;
+use vinelog_proto::v1;
+use vinelog_registry::{Change, Id, Kind, Op, Role};
 
+use super::proofs::parse_records;
+use crate::link::Channel;
+use crate::route::Whom;
 use crate::{Client, Error, Notice, Result, blocking};
 
 impl Client {
     /// Remembers a change that ended a right, unless an earlier one is missing and has yet to be told of.
     pub(super) async fn note_removal(&self, change: &Change, id: Id) -> Result<()> {
         let ends_right = change.op.removes() && !matches!(change.op, Op::Delete(entry) if entry.kind == Kind::Log);
-        if !ends_right || self.has_lost_removal().await? {
+        // What a server holds is no right of a user.
+        let is_of_servers = change.registry() == change.network
+            && matches!(change.op, Op::Dismiss(_) | Op::Remove { role: Role::Member, .. });
+        if !ends_right || is_of_servers || self.has_lost_removal().await.unwrap_or(false) {
             return Ok(());
         }
         let (home, registry) = (self.home().clone(), change.registry());
@@ -40,10 +48,21 @@ impl Client {
 
     async fn has_lost_removal(&self) -> Result<bool> {
         for removal in self.home().removals()? {
-            match self.fetch_records(&[removal], false).await {
-                Ok((records, _)) if !records.iter().any(|record| record.signed.id() == removal.1) => return Ok(true),
+            let request = v1::ProveRequest { changes: encode(&vec![removal]).into(), with_cited: false };
+            let fetch = |channel: Channel| {
+                let request = request.clone();
+                async move { channel.registry().prove(request).await }
+            };
+            match self.call(Whom::Registry(removal.0), fetch).await.map_err(Error::from) {
+                Ok((_, reply)) if parse_records(&reply)?.iter().any(|record| record.signed.id() == removal.1) => {}
+                Ok((_, reply)) if reply.is_stale => {
+                    return Err(Error::Overtaken(
+                        "the registry's copies that answer lack a removal that this home made".to_owned(),
+                    ));
+                }
+                Ok(_) => return Ok(true),
                 // Whatever depends on a registry that cannot be read fails by itself.
-                Ok(_) | Err(Error::TryLater(_)) => {}
+                Err(Error::TryLater(_) | Error::Unreachable(_)) => {}
                 Err(error) => return Err(error),
             }
         }

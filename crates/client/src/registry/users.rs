@@ -5,10 +5,12 @@ use vinelog_core::password::Verifier;
 use vinelog_core::{PublicKey, encode};
 use vinelog_proto::v1;
 use vinelog_registry::limits::MAX_PASSWORD_BYTES;
-use vinelog_registry::{Caller, Claim, Id, Kind, Op, Question, Ref, rows};
+use vinelog_registry::mail::Sorter;
+use vinelog_registry::{Caller, Claim, Id, Kind, Op, Question, Ref, Roster, rows};
 
 use super::{other_answer, stranger};
 use crate::link::Channel;
+use crate::route::Whom;
 use crate::{Client, Error, Result, blocking};
 
 /// The fewest digits of a key that pick a device.
@@ -26,7 +28,7 @@ pub struct User {
     pub devices: Vec<Device>,
     /// Where to reach them, or the service that they run.
     pub contact: Option<String>,
-    /// The servers that hold their mail, in order.
+    /// The servers that hold their mail, in order: those that were chosen, and others to make two.
     pub inboxes: Vec<String>,
     /// Those who get their mail in their place.
     pub forward: Vec<String>,
@@ -96,20 +98,20 @@ impl Client {
         if password.len() > MAX_PASSWORD_BYTES {
             return Err(Error::BadInput(format!("a password has up to {MAX_PASSWORD_BYTES} bytes")));
         }
-        let user = encode(&self.find(name, &[Kind::User]).await?.at);
-        let request = v1::AuthenticateRequest { user: user.into(), password: password.to_owned() };
+        let user = self.find(name, &[Kind::User]).await?.at;
+        let request = v1::AuthenticateRequest { user: encode(&user).into(), password: password.to_owned() };
         let check = |channel: Channel| {
             let request = request.clone();
             async move { channel.registry().authenticate(request).await }
         };
-        Ok(self.0.link.call(check).await.map(drop)?)
+        Ok(self.call(Whom::Registry(user.registry), check).await.map(drop)?)
     }
 
     /// Changes a user's addresses, all at once.
     pub async fn set_profile(&self, name: &str, Profile { contact, inboxes, forward }: Profile) -> Result<()> {
         let user = self.find(name, &[Kind::User]).await?.at;
         let inboxes = match inboxes {
-            Some(names) => Some(self.find_principals(&super::groups::in_gv(&names)).await?),
+            Some(names) => Some(inbox_servers(&self.current_roster().await?, &names)?),
             None => None,
         };
         let forward = match forward {
@@ -149,21 +151,33 @@ impl Client {
 
     async fn user_at(&self, at: Ref) -> Result<User> {
         let answer = self.ask(&Question::Profile(at)).await?;
-        let Claim::Profile { has_password, invite_expires_ms } = answer.claim else { return Err(other_answer()) };
+        let Claim::Profile { has_password, invite_expires_ms, inboxes: ref chosen } = answer.claim else {
+            return Err(other_answer());
+        };
         let names = |list| -> Result<Vec<String>> {
             let entries: Vec<Ref> = answer.read(|view| view.peek(list))?.unwrap_or_default();
             entries.iter().filter_map(|at| answer.name_of(at).transpose()).collect()
         };
-        let devices = answer.read(|view| view.all(rows::devices(&at)))?;
+        let (devices, roster) = (answer.read(|view| view.all(rows::devices(&at)))?, self.roster().await?);
+        let order = Sorter::new(&roster).order(&at.id.0, chosen);
+        let inboxes = order.inbox_servers().iter().filter(|_| at.registry != answer.channel.network);
         Ok(User {
             name: answer.name_of(&at)?.ok_or_else(other_answer)?,
             id: at.id,
             devices: devices.into_iter().map(|device| Device { key: device.key, label: device.label }).collect(),
             contact: answer.read(|view| view.peek(rows::contact(&at)))?.filter(|contact| !contact.is_empty()),
-            inboxes: names(rows::inboxes(&at))?,
+            inboxes: inboxes.map(|server| roster.name_of(server)).collect(),
             forward: names(rows::forward(&at))?,
             has_password,
             invite_expires: invite_expires_ms.and_then(|ms| Timestamp::from_millisecond(ms).ok()),
         })
     }
+}
+
+fn inbox_servers(roster: &Roster, names: &[String]) -> Result<Vec<Ref>> {
+    let find = |name: &String| match super::servers::server_in(roster, name)? {
+        server if server.takes_data() => Ok(server.at),
+        unfit => Err(Error::BadInput(format!("{} is a router, or is being removed, and holds no mail", unfit.name))),
+    };
+    names.iter().map(find).collect()
 }

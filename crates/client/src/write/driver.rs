@@ -27,6 +27,8 @@ const TURN: Duration = Duration::from_millis(50);
 /// The server may refuse a batch for one that it has not yet synced, and so does not yet show.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
 const MAX_CONFLICTS: u32 = 10;
+/// How often in a row a writer moves on to another replica before it says that it has none.
+const MAX_MOVES: u32 = 4;
 /// A writer that ends sooner than this says in its error that it has no server, and needs no notice as well.
 const NOTICE_AFTER: Duration = Duration::from_secs(1);
 
@@ -115,6 +117,12 @@ impl Driver {
                 End::Refused(failure) if is_conflict(&failure) => {
                     Some(Error::Failed("the server refuses batches that continue its own head".to_owned()))
                 }
+                End::Refused(failure)
+                    if failure.is_the_servers() && conflicts < MAX_MOVES && self.log.client().0.link.has_several() =>
+                {
+                    conflicts += 1;
+                    None
+                }
                 End::Refused(failure) => Some(self.log.failed(failure).await),
                 End::Failed(error) => Some(error),
             };
@@ -135,10 +143,14 @@ impl Driver {
     /// Compares heads, and sends again what the server lacks.
     async fn connect(&mut self) -> Result<AppendStream> {
         // Dialling may take long, and needs no journal.
-        self.log.link().channel().await?;
+        self.log.client().roster().await?;
+        if !self.log.client().0.link.has_several() {
+            self.log.client().entry().await?;
+        }
         self.lease.hold().await?;
-        self.keys.refresh().await?;
         let standing = Standing::ask(&self.log, self.lease.journal().state()).await?;
+        // Now that the replicas answer, a registry that does not is cut off, and not merely down with all the rest.
+        self.keys.renew().await?;
         self.acknowledge(standing.own_size)?;
         let keys = self.keys.clone();
         let unacknowledged = match standing.is_foreign() {
@@ -286,7 +298,7 @@ impl Driver {
             let pause = if has_flush { Duration::ZERO } else { backoff.pause() };
             let mut dial = pin!(async move {
                 tokio::time::sleep(pause).await;
-                log.link().channel().await
+                log.client().entry().await
             });
             let dialled = loop {
                 if self.inbox.is_finished() {
@@ -444,7 +456,7 @@ impl Driver {
 }
 
 fn is_conflict(failure: &Failure) -> bool {
-    matches!(failure, Failure::Refused(refusal, _) if refusal.reason() == Reason::Conflict)
+    failure.reason() == Some(Reason::Conflict)
 }
 
 /// Whether waiting may help. Whatever answers in the server's place must not be able to stop a running writer.

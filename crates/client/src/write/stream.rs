@@ -11,6 +11,7 @@ use vinelog_proto::v1;
 use crate::Log;
 use crate::journal::Outgoing;
 use crate::link::{ANSWER_TIMEOUT, Channel, Failure};
+use crate::route::Whom;
 
 /// A batch gets time to cross a link as slow as this.
 const SLOWEST_BYTES_PER_SECOND: u64 = 16_000;
@@ -28,12 +29,25 @@ pub(super) struct AppendStream {
 
 impl AppendStream {
     pub(super) async fn open(log: &Log) -> Result<Self, Failure> {
-        let channel = log.link().channel().await.map_err(Failure::Lost)?;
-        let (batches, mut queue) = mpsc::unbounded_channel();
-        let mut writes = channel.writes();
-        let request = writes.append(futures::stream::poll_fn(move |context| queue.poll_recv(context)));
-        let acks = log.link().wait(&channel, ANSWER_TIMEOUT, request).await?.into_inner();
-        Ok(Self { log: log.clone(), id: log.wire_id(), channel, batches, acks, awaited_since: None })
+        let mut tour = log.client().tour(Whom::Log(log));
+        loop {
+            let (channel, (batches, mut queue)) = (tour.next().await?, mpsc::unbounded_channel());
+            let mut writes = channel.writes();
+            let request = writes.append(futures::stream::poll_fn(move |context| queue.poll_recv(context)));
+            match log.link().wait(&channel, ANSWER_TIMEOUT, request).await.map(tonic::Response::into_inner) {
+                Ok(acks) => {
+                    return Ok(Self {
+                        log: log.clone(),
+                        id: log.wire_id(),
+                        channel,
+                        batches,
+                        acks,
+                        awaited_since: None,
+                    });
+                }
+                Err(failure) => tour.note(failure)?,
+            }
+        }
     }
 
     /// If the stream has ended, [`Self::ack`] says why.
@@ -51,8 +65,8 @@ impl AppendStream {
     /// Waits for the acknowledgement of the oldest batch, which ends at `size`. Cancelling this loses nothing.
     pub(super) async fn ack(&mut self, size: u64, bytes: u64) -> Result<(), Failure> {
         let allowed = ANSWER_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
-        let left = allowed.saturating_sub(self.awaited_since.get_or_insert_with(Instant::now).elapsed());
-        let ack = self.log.link().wait(&self.channel, left, self.acks.message()).await?;
+        let since = *self.awaited_since.get_or_insert_with(Instant::now);
+        let ack = self.log.link().wait_since(&self.channel, since, allowed, self.acks.message()).await?;
         self.awaited_since = None;
         match ack {
             Some(ack) if ack.size == size => Ok(()),

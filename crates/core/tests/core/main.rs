@@ -1,6 +1,7 @@
 //! Tests of the formats: against public vectors, against plain reference code, and with damaged input.
 
 mod secrecy;
+mod signatures;
 mod trees;
 mod vectors;
 

@@ -1,5 +1,8 @@
 //! The registry's rules, on rows in memory.
 
 mod groups;
+mod mail;
+mod placing;
 mod rules;
+mod servers;
 mod world;

@@ -4,4 +4,5 @@ mod damage;
 mod faults;
 mod model;
 mod reading;
+mod replicas;
 mod retention;

@@ -1,7 +1,13 @@
 //! Reading the values of options.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use vinelog_client::Retention;
+
+/// A size, or none.
+#[derive(Clone, Copy)]
+pub(crate) struct Cap(pub(super) Option<u64>);
 
 pub(crate) fn address(text: &str) -> Result<String, &'static str> {
     match text.rsplit_once(':') {
@@ -25,6 +31,32 @@ pub(crate) fn retention(text: &str) -> Result<Retention, &'static str> {
     }
     let duration = humantime::parse_duration(text).map_err(|_| hint)?;
     Ok(Retention::Seconds(duration.as_secs().saturating_add((duration.subsec_nanos() > 0).into())))
+}
+
+/// A bare number is in bytes.
+pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse().map(|size: bytesize::ByteSize| size.as_u64()).map_err(|_| "give a size like 200MB or 10GB")
+}
+
+pub(crate) fn cap(text: &str) -> Result<Cap, &'static str> {
+    let is_none = ["", "none"].contains(&&*text.trim().to_lowercase());
+    if is_none {
+        Ok(Cap(None))
+    } else {
+        size(text).map(|bytes| Cap(Some(bytes))).map_err(|_| "give a size like 200MB, or none")
+    }
+}
+
+pub(crate) fn ttl(text: &str) -> Result<Duration, &'static str> {
+    if text.contains('M') {
+        return Err("M could be minutes or months; write min or d");
+    }
+    let allowed = Duration::from_secs(1)..=Duration::from_millis(vinelog_client::limits::MAX_TTL_MS);
+    let ttl = humantime::parse_duration(text.trim()).map_err(|_| "give a duration like 90s, 12h or 7d")?;
+    allowed
+        .contains(&ttl)
+        .then_some(ttl)
+        .ok_or("a TTL is from 1s to 365d, and servers allow 7d unless they are set otherwise")
 }
 
 pub(crate) fn time(text: &str) -> Result<Timestamp, &'static str> {

@@ -1,0 +1,16 @@
+//! Several servers.
+
+mod checker;
+mod fleet;
+mod growing;
+mod lan;
+mod losing;
+mod mail;
+mod partitions;
+mod registries;
+mod repair;
+mod routing;
+mod values;
+
+pub use fleet::Fleet;
+pub use lan::Lan;
