@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use vinelog_client::{Error, ErrorKind};
+use vinelog_http::BadCertificate;
 use vinelog_server::ServerError;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
@@ -58,6 +59,12 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Error(error.kind(), error.to_string())
+    }
+}
+
+impl From<BadCertificate> for Failure {
+    fn from(BadCertificate(cause): BadCertificate) -> Self {
+        Self::bad_input(cause)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use vinelog_client::{Client, Error, Log, NewLog, Retention};
+use vinelog_export::{AuditJson, LogJson, LogSummaryJson};
 
 use crate::args::Create;
 use crate::console::{self, Console, counted};
@@ -33,20 +34,13 @@ pub(crate) async fn create(client: &Client, args: Create, console: Console) -> O
 }
 
 pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
-    let (info, metadata) = (log.info().await?, log.metadata());
+    let (info, metadata) = (LogJson::of(log).await?, log.metadata());
     let keep = match metadata.keep {
         Retention::All => "all".to_owned(),
         Retention::Seconds(seconds) => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
         Retention::Bytes(bytes) => bytesize::ByteSize(bytes).display().si().to_string(),
     };
     let trimmed = if info.first > 1 { format!(" ({} trimmed)", info.first - 1) } else { String::new() };
-    let people = match log.readers().await {
-        // A stranger may read a public log, and not ask about people.
-        Err(Error::NotAllowed(_)) => None,
-        people => Some(people?),
-    };
-    let readers =
-        people.as_ref().map(|people| people.readers.iter().map(|reader| reader.name.as_str()).collect::<Vec<_>>());
     let mut lines = vec![
         ("name", log.name().to_string()),
         ("id", log.id().to_string()),
@@ -56,54 +50,31 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         ("meta", json!(metadata.meta).to_string()),
         ("verifier key", log.verifier_key()),
     ];
-    if let Some(people) = &people {
+    if let Some(is_closed) = info.closed {
         let name = |user: &Option<String>| user.clone().unwrap_or_else(|| "(removed)".to_owned());
-        let writer = name(&people.writer) + if people.is_closed { "; the log is closed" } else { "" };
-        lines.splice(2..2, [("owner", name(&people.owner)), ("writer", writer)]);
+        let writer = name(&info.writer) + if is_closed { "; the log is closed" } else { "" };
+        lines.splice(2..2, [("owner", name(&info.owner)), ("writer", writer)]);
     }
-    lines.extend(readers.iter().flatten().map(|reader| ("shared with", (*reader).to_owned())));
-    let replicas = log.replicas().await?;
-    lines.extend(replicas.iter().map(|replica| {
-        let state = match replica.size {
-            None => "does not answer".to_owned(),
-            Some(size) if size < info.size => format!("{}, {} behind", counted(size, "record"), info.size - size),
-            Some(size) => counted(size, "record"),
-        };
-        (if replica.counts { "replica" } else { "copy" }, format!("{}: {state}", replica.server))
-    }));
-    let replicas_json = |counts: bool| {
-        let these = replicas.iter().filter(|replica| replica.counts == counts);
-        these.map(|replica| json!({ "server": replica.server, "size": replica.size })).collect::<Vec<_>>()
-    };
+    lines.extend(info.readers.iter().flatten().map(|reader| ("shared with", reader.clone())));
+    for (label, replicas) in [("replica", &info.replicas), ("copy", &info.copies)] {
+        lines.extend(replicas.iter().map(|replica| {
+            let state = match replica.size {
+                None => "does not answer".to_owned(),
+                Some(size) if size < info.size => format!("{}, {} behind", counted(size, "record"), info.size - size),
+                Some(size) => counted(size, "record"),
+            };
+            (label, format!("{}: {state}", replica.server))
+        }));
+    }
     let text = lines.iter().map(|(label, value)| format!("{label:13}{value}\n")).collect::<String>()
         + "\n"
         + info.checkpoint.trim_end();
-    let json = json!({
-        "id": log.id().to_string(),
-        "name": log.name().as_str(),
-        "size": info.size,
-        "first": info.first,
-        "public": metadata.public,
-        "keep": metadata.keep,
-        "meta": metadata.meta,
-        "owner": people.as_ref().map(|people| &people.owner),
-        "writer": people.as_ref().map(|people| &people.writer),
-        "closed": people.as_ref().map(|people| people.is_closed),
-        "readers": readers,
-        "replicas": replicas_json(true),
-        "copies": replicas_json(false),
-        "verifier_key": log.verifier_key(),
-        "checkpoint": info.checkpoint,
-    });
-    console.result(text, json)
+    console.result(text, json!(info))
 }
 
 pub(crate) async fn list(client: &Client, pattern: &str, owner: Option<&str>, console: Console) -> Outcome {
-    client.list(pattern, owner).await?.iter().try_for_each(|log| {
-        let (id, metadata) = (log.id().to_string(), log.metadata());
-        let json = json!({ "id": id, "name": log.name().as_str(), "public": metadata.public, "meta": metadata.meta });
-        console.result(log.name(), json)
-    })
+    let logs = client.list(pattern, owner).await?;
+    logs.iter().try_for_each(|log| console.result(log.name(), json!(LogSummaryJson::from(log))))
 }
 
 pub(crate) async fn verify(log: &Log, console: Console) -> Outcome {
@@ -117,7 +88,7 @@ pub(crate) async fn verify(log: &Log, console: Console) -> Outcome {
         if audit.trimmed > 0 { format!(", after {} that were trimmed", audit.trimmed) } else { String::new() };
     console.result(
         format!("{}: {} verified{trimmed}", log.name(), counted(audit.verified, "record")),
-        json!({ "log": log.name().as_str(), "verified": audit.verified, "trimmed": audit.trimmed }),
+        json!(AuditJson::new(log, audit)),
     )
 }
 

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use vinelog_client::limits::MAX_BODY_BYTES;
 use vinelog_client::{Client, ErrorKind, Message};
+use vinelog_export::MessageJson;
 
 use crate::args::mail::{Fetch, Mail};
 use crate::console::{self, Console};
@@ -67,16 +67,10 @@ async fn fetch(client: &Client, Fetch { follow, keep, count }: Fetch, console: C
 }
 
 /// Without --json, a person also gets the envelope, and a program only the body and a newline.
-fn shown(Message { id, from, to, time, returns, body, .. }: &Message, console: Console) -> Vec<u8> {
-    if !console.json {
-        let head = console::shows_output().then(|| format!("== {time:.0}, from {from} to {}\n", to.join(", ")));
-        return [head.unwrap_or_default().as_bytes(), body, if body.ends_with(b"\n") { b"" } else { b"\n" }].concat();
+fn shown(message @ Message { from, to, time, body, .. }: &Message, console: Console) -> Vec<u8> {
+    if console.json {
+        return format!("{}\n", json!(MessageJson::from(message))).into();
     }
-    let mut json = json!({ "id": id, "from": from, "to": to, "time": time.to_string() });
-    returns.iter().for_each(|returned| json["returns"] = json!(returned));
-    match str::from_utf8(body) {
-        Ok(text) => json["body"] = text.into(),
-        Err(_) => json["body_base64"] = BASE64_STANDARD.encode(body).into(),
-    }
-    format!("{json}\n").into()
+    let head = console::shows_output().then(|| format!("== {time:.0}, from {from} to {}\n", to.join(", ")));
+    [head.unwrap_or_default().as_bytes(), body, if body.ends_with(b"\n") { b"" } else { b"\n" }].concat()
 }

@@ -4,7 +4,9 @@ mod append;
 mod args;
 mod backlog;
 mod console;
+mod daemon;
 mod failure;
+mod gateway;
 mod handover;
 mod import;
 mod key;
@@ -17,11 +19,12 @@ mod serve;
 mod servers;
 mod signals;
 mod store;
+mod token;
 mod usage;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use vinelog_client::{Client, Home, Options};
 
 use crate::args::{Cli, Command};
@@ -30,11 +33,17 @@ use crate::failure::{Failure, Outcome};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run(Cli::parse()).await {
+    let cli = Cli::parse();
+    let logs_json = cli.json && cli.command.keeps_a_log();
+    match run(cli).await {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
         Err(Failure::Told(kind)) => ExitCode::from(kind as u8),
         Err(Failure::Error(kind, message)) => {
-            console::tell("error", message);
+            if logs_json && tracing::enabled!(tracing::Level::ERROR) {
+                tracing::error!(exit = kind as u8, "{message}");
+            } else {
+                console::tell("error", message);
+            }
             ExitCode::from(kind as u8)
         }
     }
@@ -47,16 +56,17 @@ async fn run(Cli { command, server, json }: Cli) -> Outcome {
         command,
         Command::Read(_) | Command::Info { .. } | Command::List { .. } | Command::Verify { .. } | Command::Prove { .. }
     );
-    let client = || {
-        let mut options = Options::from_env()?.on_notice(|notice| console::tell("note", notice));
+    let options = || {
+        let mut options = Options::from_env()?;
         if uses_mdns() && (is_reading || Home::from_env()?.check_network(None).is_err()) {
             options = options.on_lost(|| async { vinelog_server::discover().await.unwrap_or_default() });
         }
-        Client::with(match &server {
-            Some(addresses) => options.servers(addresses),
-            None => options,
-        })
+        Ok::<_, vinelog_client::Error>(server.iter().fold(options, |options, addresses| options.servers(addresses)))
     };
+    let client = || Client::with(options()?.on_notice(|notice| console::tell("note", notice)));
+    if command.keeps_a_log() {
+        daemon::start(console)?;
+    }
     match command {
         Command::Serve(args) => serve::serve(*args).await,
         Command::Server(command) => servers::run(client, command, console).await,
@@ -86,10 +96,19 @@ async fn run(Cli { command, server, json }: Cli) -> Outcome {
         Command::Kv(command) => store::kv(&client()?, command, console).await,
         Command::Service(command) => store::service(&client()?, command, console).await,
         Command::Mail(command) => mail::mail(&client()?, command, console).await,
-        Command::Usage => usage::usage(&client()?, console).await,
+        Command::Usage { all } => usage::usage(&client()?, all, console).await,
+        Command::Gateway(args) => gateway::gateway(options()?, args).await,
+        Command::Token(command) => token::token(&client()?, command, console).await,
+        Command::Bridge(args::gateway::Bridge::Mqtt(args)) => gateway::bridge(options()?, args).await,
+        Command::Aggregate(args) => gateway::aggregate(options()?, args, console).await,
         Command::Key(command) => key::run(command),
         Command::Prove { log, n } => receipt::prove(&client()?.log(&log).await?, n).await,
         Command::Check { file, log } => receipt::check(&file, &log, console),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "vinelog", &mut script);
+            console::print(&script)
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use vinelog_client::limits::MAX_RECEIPT_BYTES;
 use vinelog_client::{Log, LogId, check_receipt};
+use vinelog_export::{Format, Line};
 
 use crate::console::{self, Console};
 use crate::failure::Outcome;
-use crate::read::{Format, Line};
 
 pub(crate) async fn prove(log: &Log, n: i64) -> Outcome {
     console::print(log.prove(n).await?.as_bytes())

@@ -1,26 +1,22 @@
 //! `serve` and `fsck`.
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::net::TcpListener;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 use vinelog_client::{ErrorKind, Home, Name};
-use vinelog_server::{Certificate, DataDir, Invitation, Joining, Programs, Server, Settings, local_address};
+use vinelog_http::Certificate;
+use vinelog_server::{DataDir, Invitation, Joining, Programs, Server, Settings, local_address};
 
 use crate::args::server::Serve;
 use crate::console::{self, Console, counted};
+use crate::daemon::{self, Doors};
 use crate::failure::{Failure, Outcome};
 use crate::signals;
 
 const FOUNDER_NAME: &str = "server-1";
 
 pub(crate) async fn serve(args: Serve) -> Outcome {
-    limit_arenas();
-    log_to_stderr();
     if args.capacity.zip(args.kv_capacity).is_some_and(|(all, values)| values > all) {
         return Err(Failure::bad_input("--kv-capacity is a part of --capacity, and cannot be larger"));
     }
@@ -39,12 +35,10 @@ pub(crate) async fn serve(args: Serve) -> Outcome {
     };
     let listen =
         args.listen.clone().unwrap_or_else(|| if is_remote { "0.0.0.0:7470" } else { "127.0.0.1:7470" }.to_owned());
-    let cannot_listen = |error: io::Error| {
-        Failure::other(format!("cannot listen on {listen}: {error}\nhint: give another address with --listen"))
-    };
-    let listener = vinelog_server::bind(&listen).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
-    let (programs, doors) = programs(&args, &data).await?;
+    let listener = vinelog_server::bind(&listen).await.map_err(daemon::cannot_listen("listen", &listen))?;
+    let (address, mut doors) = (listener.local_addr().map_err(Failure::other)?, Doors::default());
+    let programs = programs(&args, &data, &mut doors).await?;
+    let metrics = doors.open("metrics", args.monitoring.metrics.as_deref()).await?;
     match &joining {
         Some(joining) => data.join(joining, address, &args.advertise).await?,
         None if DataDir::is_founded(&path) => {}
@@ -77,29 +71,21 @@ pub(crate) async fn serve(args: Serve) -> Outcome {
         if console::has_terminal() {
             tracing::info!("storing logs in {}; press Ctrl-C to stop", path.display());
         }
-        let _ = console::print(format!("ready {address}{doors}\n").as_bytes());
+        doors.ready(address);
     };
-    Ok(Server::open(data, settings)?.run(listener, programs, ready, stop).await?)
+    Ok(Server::open(data, settings)?.run(listener, programs, metrics, ready, stop).await?)
 }
 
-/// Listens for mail programs if that is asked for, and says where.
-async fn programs(args: &Serve, data: &DataDir) -> Outcome<(Option<Programs>, String)> {
-    let mut doors = String::new();
-    let mut listen = async |what: &str, address: &Option<String>| {
-        let Some(address) = address else { return Ok(None) };
-        let failed = |error| {
-            Failure::other(format!("cannot listen on {address}: {error}\nhint: give another address with --{what}"))
-        };
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
-        doors += &format!(" {what}={}", listener.local_addr().map_err(failed)?);
-        Outcome::Ok(Some(listener))
-    };
-    let (smtp, pop3) = (listen("smtp", &args.smtp).await?, listen("pop3", &args.pop3).await?);
+/// Listens for mail programs if that is asked for.
+async fn programs(args: &Serve, data: &DataDir, doors: &mut Doors) -> Outcome<Option<Programs>> {
+    let (smtp, pop3) =
+        (doors.open("smtp", args.smtp.as_deref()).await?, doors.open("pop3", args.pop3.as_deref()).await?);
+    let has_none = smtp.is_none() && pop3.is_none();
     let certificate = match &args.mail_cert {
-        Some(_) if doors.is_empty() => {
+        Some(_) if has_none => {
             return Err(Failure::bad_input("--mail-cert is for --smtp and --pop3; give one of those too"));
         }
-        None if doors.is_empty() => return Ok((None, doors)),
+        None if has_none => return Ok(None),
         Some(chain) => Certificate::load(chain.clone(), args.mail_key.as_ref().unwrap_or(chain).clone())?,
         None => {
             let hosts = args
@@ -108,10 +94,11 @@ async fn programs(args: &Serve, data: &DataDir) -> Outcome<(Option<Programs>, St
                 .chain(&args.pop3)
                 .chain(&args.advertise)
                 .filter_map(|address| address.rsplit_once(':'));
-            Certificate::own(data, hosts.map(|(host, _)| host.trim_matches(['[', ']']).to_owned()))?
+            let [chain, key] = ["mail-certificate.pem", "mail-key.pem"].map(|name| data.path().join(name));
+            Certificate::own(chain, key, hosts.map(|(host, _)| host.trim_matches(['[', ']']).to_owned()))?
         }
     };
-    Ok((Some(Programs { smtp, pop3, certificate }), doors))
+    Ok(Some(Programs { smtp, pop3, certificate }))
 }
 
 fn server_name(text: &str) -> Outcome<Name> {
@@ -126,7 +113,6 @@ fn server_name(text: &str) -> Outcome<Name> {
 }
 
 pub(crate) fn fsck(data: Option<PathBuf>, console: Console) -> Outcome {
-    log_to_stderr();
     let audit = DataDir::check(&data_folder(data)?)?;
     let findings = audit.faults;
     let verdict = if findings.is_empty() { "no faults".to_owned() } else { counted(findings.len() as u64, "fault") };
@@ -142,27 +128,4 @@ pub(crate) fn fsck(data: Option<PathBuf>, console: Console) -> Outcome {
 
 pub(crate) fn data_folder(given: Option<PathBuf>) -> Outcome<PathBuf> {
     given.map_or_else(|| Ok(Home::from_env()?.path().join("server")), Ok)
-}
-
-/// glibc gives threads up to eight arenas a core. A cache that many threads fill then grows in each of them, and the
-/// server takes several times the memory that it uses.
-#[allow(unsafe_code)]
-fn limit_arenas() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` takes no pointer, and sets this limit under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 4);
-    }
-}
-
-fn log_to_stderr() {
-    // openraft tells of each step, and of each error once more than the server does.
-    let own = Targets::new().with_target("vinelog", tracing::Level::INFO);
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        .with(own)
-        .init();
 }

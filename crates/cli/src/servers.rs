@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use vinelog_client::{Client, ErrorKind, RegistryCopy, Server};
+use vinelog_export::ServerJson;
 use vinelog_server::DataDir;
 
 use crate::args::server::Server as Command;
@@ -47,7 +48,7 @@ fn list(servers: &[Server], console: Console) -> Outcome {
     servers.iter().zip(&rows).try_for_each(|(server, row)| {
         let cells: Vec<String> =
             row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
-        console.result(cells.join("  ").trim_end(), server_json(server))
+        console.result(cells.join("  ").trim_end(), json!(ServerJson::from(server)))
     })
 }
 
@@ -81,29 +82,6 @@ fn describe_copy(copy: &RegistryCopy) -> String {
         [(!copy.votes).then(|| "copy".to_owned()), (copy.behind > 0).then(|| format!("{} behind", copy.behind))];
     let notes: Vec<String> = notes.into_iter().flatten().collect();
     if notes.is_empty() { copy.name.clone() } else { format!("{} ({})", copy.name, notes.join(", ")) }
-}
-
-fn server_json(server: &Server) -> Value {
-    let report = server.report.as_ref();
-    let copy = |copy: &RegistryCopy| json!({ "name": copy.name, "votes": copy.votes, "behind": copy.behind });
-    json!({
-        "name": server.name,
-        "id": server.id,
-        "key": server.key,
-        "addresses": server.addresses,
-        "up": report.is_some(),
-        "router": server.is_router,
-        "leaving": server.is_leaving,
-        "version": report.map(|report| &report.version),
-        "logs": report.map(|report| report.logs),
-        "logs_behind": report.map(|report| report.logs_behind),
-        "records_behind": report.map(|report| report.records_behind),
-        "values": report.map(|report| report.values),
-        "messages": report.map(|report| report.messages),
-        "registries": report.map(|report| report.registries.iter().map(copy).collect::<Vec<_>>()),
-        "followers": report.map(|report| report.followers),
-        "upstreams": report.map(|report| report.upstreams),
-    })
 }
 
 async fn recover(data: Option<PathBuf>, console: Console) -> Outcome {

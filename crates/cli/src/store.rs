@@ -3,10 +3,10 @@
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use vinelog_client::limits::MAX_VALUE_BYTES;
 use vinelog_client::{Client, Error, Value};
+use vinelog_export::{ProviderJson, ValueJson};
 
 use crate::args::store::{KeyAndValue, Kv, Service};
 use crate::console::{self, Console};
@@ -41,7 +41,7 @@ pub(crate) async fn service(client: &Client, command: Service, console: Console)
     match command {
         Service::Find { group, key } => {
             let found = client.service(&group).await?.find(key.as_ref().map(|key| key.as_bytes())).await?;
-            console.result(&found.address, json!({ "address": found.address, "name": found.name, "id": found.id }))
+            console.result(&found.address, json!(ProviderJson::from(&found)))
         }
         Service::Announce { group, address } => {
             let stop = signals::stop(2 * WITHDRAW_TIMEOUT)?;
@@ -67,14 +67,9 @@ fn bytes_of(given: &KeyAndValue) -> Outcome<Vec<u8>> {
 }
 
 fn line(key: &str, value: &Value, console: Console) -> Vec<u8> {
-    if !console.json {
-        return [&value.data[..], b"\n"].concat();
+    if console.json {
+        format!("{}\n", json!(ValueJson::new(key, value))).into()
+    } else {
+        [&value.data[..], b"\n"].concat()
     }
-    let mut json =
-        json!({ "key": key, "by": value.author, "by_id": value.author_id, "expires": value.expires.to_string() });
-    match str::from_utf8(&value.data) {
-        Ok(text) => json["value"] = text.into(),
-        Err(_) => json["value_base64"] = BASE64_STANDARD.encode(&value.data).into(),
-    }
-    format!("{json}\n").into()
 }

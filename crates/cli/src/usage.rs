@@ -2,30 +2,20 @@
 
 use bytesize::ByteSize;
 use serde_json::json;
-use vinelog_client::{Allowance, Client, ServerUsage};
+use vinelog_client::{Allowance, Client, ServerUsage, Usage};
+use vinelog_export::UsageJson;
 
 use crate::console::{self, Console};
 use crate::failure::Outcome;
 
-pub(crate) async fn usage(client: &Client, console: Console) -> Outcome {
-    let usage = client.usage().await?;
-    let width = usage.servers.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    for (server, here) in &usage.servers {
-        let field = |field: fn(&ServerUsage) -> u64| here.as_ref().map(field);
-        let json = json!({
-            "server": server,
-            "logs_bytes": field(|here| here.logs_bytes),
-            "mail_bytes": field(|here| here.mail_bytes),
-            "logs_share_bytes": field(|here| here.logs_share_bytes),
-            "values_bytes": field(|here| here.values_bytes),
-            "values_share_bytes": field(|here| here.values_share_bytes),
-            "weight": usage.user.weight,
-            "cap_bytes": usage.user.cap,
-            "registry_weight": usage.registry.weight,
-            "registry_cap_bytes": usage.registry.cap,
-        });
-        console.result(format!("{server:width$}  {}", here.map_or("down".to_owned(), describe)), json)?;
+pub(crate) async fn usage(client: &Client, is_of_all: bool, console: Console) -> Outcome {
+    if is_of_all {
+        let users = client.heaviest_users().await?;
+        let width = users.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+        return users.iter().try_for_each(|(name, usage)| print_rows(Some((name, width)), usage, console));
     }
+    let usage = client.usage().await?;
+    print_rows(None, &usage, console)?;
     for (who, allowance @ Allowance { weight, cap }) in
         [("you have", usage.user), ("your registry has", usage.registry)]
     {
@@ -35,6 +25,16 @@ pub(crate) async fn usage(client: &Client, console: Console) -> Outcome {
         }
     }
     Ok(())
+}
+
+fn print_rows(user: Option<(&str, usize)>, usage: &Usage, console: Console) -> Outcome {
+    let width = usage.servers.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    let who = user.map(|(name, width)| format!("{name:width$}  ")).unwrap_or_default();
+    usage.servers.iter().zip(UsageJson::rows(user.map(|(name, _)| name), usage)).try_for_each(
+        |((server, here), row)| {
+            console.result(format!("{who}{server:width$}  {}", here.map_or("down".to_owned(), describe)), json!(row))
+        },
+    )
 }
 
 fn describe(here: ServerUsage) -> String {

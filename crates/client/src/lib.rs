@@ -43,6 +43,7 @@ pub use error::{Error, ErrorKind};
 pub use home::Home;
 pub use jiff::Timestamp;
 pub use journal::{Backlog, Bookmark, Bookmarks};
+pub use link::Backoff;
 pub use log::{Info, Log};
 pub use mail::{Mailbox, Message, Queued};
 pub use notice::Notice;
@@ -55,7 +56,7 @@ pub use registry::{
 pub use route::Replica;
 pub use values::{Announcement, NewShare, Provider, ServerUsage, Service, Usage, Value, Values};
 pub use vinelog_core::receipt::Proven;
-pub use vinelog_core::{LogId, Metadata, Name, PublicKey, Retention, limits};
+pub use vinelog_core::{LogId, Metadata, Name, Pattern, PublicKey, Retention, limits};
 pub use vinelog_fair::Allowance;
 pub use vinelog_registry::mail::MessageId;
 pub use vinelog_registry::{Id, Kind, Role};

@@ -81,7 +81,7 @@ pub(crate) enum Failure {
 }
 
 /// The pauses between attempts to reach a server.
-pub(crate) struct Backoff(Duration);
+pub struct Backoff(Duration);
 
 impl Link {
     pub(crate) fn new(key: &SigningKey) -> Self {
@@ -315,7 +315,7 @@ impl Default for Backoff {
 
 impl Backoff {
     /// The next pause. Each is longer, up to 2 s, and partly random so that clients do not return in step.
-    pub(crate) fn pause(&mut self) -> Duration {
+    pub fn pause(&mut self) -> Duration {
         self.0 = (self.0 * 2).min(Duration::from_secs(2));
         self.0 / 2 + self.0 * u32::from(vinelog_core::random::<1>()[0]) / 512
     }

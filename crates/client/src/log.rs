@@ -7,8 +7,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use vinelog_core::{LogId, Metadata, Name, VerifiedLog, checkpoint};
 use vinelog_proto::v1::Reason;
-use vinelog_registry::Ref;
 use vinelog_registry::rows::{Entry, LogEntry};
+use vinelog_registry::{Id, Ref};
 
 use crate::link::{Failure, Link};
 use crate::registry::Keys;
@@ -137,6 +137,22 @@ impl Log {
         Bytes::copy_from_slice(&self.id().0)
     }
 
+    /// The id of the user who owns the log.
+    pub fn owner(&self) -> Id {
+        self.entry().owner.id
+    }
+
+    /// Whether that is this home's user. This blocks.
+    pub fn is_own(&self) -> Result<bool> {
+        Ok(self.metadata().owner == self.client().0.key
+            || self.client().known_me()?.is_some_and(|me| me.at.id == self.owner()))
+    }
+
+    /// Whether this home may append: it is the log's writer, and has [agreed](Self::accept_owner) to that. This blocks.
+    pub fn is_writable(&self) -> Result<bool> {
+        Ok(self.is_written_here() && self.is_accepted()?)
+    }
+
     /// Whether this home is the log's writer.
     pub(crate) fn is_written_here(&self) -> bool {
         self.entry().writer.device == self.client().0.key
@@ -150,11 +166,8 @@ impl Log {
 
     /// Whether this home has agreed to, or need not. Anyone can make a log and name this device as its writer.
     pub(crate) fn is_accepted(&self) -> Result<bool> {
-        let (owner, me) = (self.entry().owner.id, self.client().known_me()?);
-        let before = self.home().writes_for(self.name())?.or(me.as_ref().map(|me| me.added_by));
-        Ok(self.metadata().owner == self.client().0.key
-            || me.is_some_and(|me| me.at.id == owner)
-            || before == Some(owner))
+        let added_by = self.client().known_me()?.map(|me| me.added_by);
+        Ok(self.is_own()? || self.home().writes_for(self.name())?.or(added_by) == Some(self.owner()))
     }
 
     pub(crate) fn altered(&self, detail: impl ToString) -> Error {

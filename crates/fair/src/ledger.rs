@@ -45,6 +45,17 @@ impl Ledger {
         Both { user, registry: self.registries.row(&client.registry).amount }
     }
 
+    /// What up to `count` clients of the wanted registries hold: those with the most for their weight, first.
+    pub fn heaviest(&self, count: usize, is_wanted: impl Fn(&Id) -> bool) -> Vec<(Client, u64)> {
+        let mut all = Vec::new();
+        for (registry, users) in self.users.iter().filter(|(registry, _)| is_wanted(registry)) {
+            let top = users.by_level.iter().rev().take(count);
+            all.extend(top.map(|(level, user)| (*level, Client { registry: *registry, user: *user })));
+        }
+        all.sort_by_key(|(level, _)| std::cmp::Reverse(*level));
+        all.into_iter().take(count).map(|(_, client)| (client, self.held(&client).user)).collect()
+    }
+
     /// Adds to what a client holds, or takes from it.
     pub fn add(&mut self, client: &Client, amount: i64) {
         let add = |row: &mut Row| row.amount = row.amount.saturating_add_signed(amount);

@@ -153,6 +153,11 @@ impl Shelf {
         self.index.lock().allocator(now).ledger().held(client)
     }
 
+    /// The same of those who are charged most, in the wanted registries.
+    pub fn heaviest(&self, now: Now, count: usize, is_wanted: impl Fn(&[u8; 32]) -> bool) -> Vec<(Client, u64)> {
+        self.index.lock().allocator(now).ledger().heaviest(count, is_wanted)
+    }
+
     /// What it can hold in the long run, if the others want no more than they have.
     pub fn share(&self, now: Now, client: &Client, terms: Terms) -> u64 {
         self.index.lock().allocator(now).share(client, terms)

@@ -13,6 +13,7 @@ mod listing;
 mod logs;
 mod mail;
 mod member;
+mod metrics;
 mod news;
 mod node;
 mod passwords;
@@ -34,6 +35,7 @@ mod writes;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
@@ -45,7 +47,7 @@ pub use address::local_address;
 pub use data::{Audit, Charter, DataDir, Recovered};
 pub use join::Joining;
 pub use listen::bind;
-pub use mail::{Certificate, Programs};
+pub use mail::Programs;
 pub use vinelog_overlay::discover;
 pub use vinelog_registry::Invitation;
 
@@ -178,10 +180,12 @@ impl Server {
         mut self,
         listener: TcpListener,
         programs: Option<Programs>,
+        metrics: Option<TcpListener>,
         ready: impl FnOnce(),
         stop: impl Future<Output = ()>,
     ) -> Result<(), ServerError> {
         let (node, is_new) = (self.node.clone(), self.charter.runs.is_empty() && self.charter.invite.is_some());
+        metrics.into_iter().for_each(|listener| node.spawn(node.clone().monitor(listener)));
         let reach = self.begin(&listener).await?;
         node.registrar.start().await;
         let workers = Workers::start(node.clone());
@@ -194,6 +198,7 @@ impl Server {
             if is_new {
                 node.settle_in().await;
             }
+            node.meters.is_started.store(true, Ordering::Relaxed);
             ready();
             std::future::pending().await
         };

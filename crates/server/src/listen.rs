@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -45,6 +45,7 @@ use crate::status::NetworkService;
 use crate::values::ValuesService;
 use crate::writes::WritesService;
 
+const SERVICES: [&str; 7] = ["Logs", "Registry", "Writes", "Values", "Mail", "Network", "Peers"];
 const MAX_CONNECTIONS: u64 = 50_000;
 /// The descriptors that connections leave for the stores.
 const RESERVED_FILES: u64 = 116;
@@ -74,6 +75,7 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 pub(crate) struct Gate {
     bounds: Bounds,
     places: Arc<Semaphore>,
+    open: Gauge,
 }
 
 /// Serves until `stop` completes. Clients take a closed connection as a reason to try again, so none is waited for.
@@ -85,7 +87,8 @@ pub(crate) async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let (acceptor, limit) = (TlsAcceptor::from(tls::server_config(key)), connection_limit());
-    let gate = Gate { bounds: Bounds::new(limit as u64), places: Arc::new(Semaphore::new(limit)) };
+    let (bounds, open) = (Bounds::new(limit as u64), node.meters.connections.clone());
+    let gate = Gate { bounds, places: Arc::new(Semaphore::new(limit)), open };
     let serve = |socket, _, account| connection(socket, account, acceptor.clone(), node.clone(), gate.places.clone());
     let serve_programs = async {
         if let Some(programs) = programs {
@@ -111,11 +114,12 @@ impl Gate {
         loop {
             tokio::select! {
                 () = &mut stop => return connections.shutdown().await,
-                Some(_) = connections.join_next() => {}
+                Some(_) = connections.join_next() => drop(self.open.dec()),
                 accepted = listener.accept() => match accepted {
                     Ok((socket, address)) => match self.places.clone().try_acquire_owned().ok().zip(self.bounds.open(address.ip())) {
                         Some((place, account)) => {
                             let _ = socket.set_nodelay(true);
+                            self.open.inc();
                             let served = serve(socket, address.ip(), account);
                             connections.spawn(async move { (served.await, place).0 });
                         }
@@ -132,10 +136,7 @@ impl Gate {
 }
 
 fn connection_limit() -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    files.saturating_sub(RESERVED_FILES).clamp(8, MAX_CONNECTIONS) as usize
+    vinelog_http::open_files_limit().saturating_sub(RESERVED_FILES).clamp(8, MAX_CONNECTIONS) as usize
 }
 
 async fn connection(
@@ -189,46 +190,41 @@ async fn connection(
 
 async fn dispatch(mut request: Request<Body>, peer: Peer, node: Arc<Node>) -> Result<Response<Body>, Infallible> {
     request.extensions_mut().insert(peer.clone());
-    match request.uri().path().split('/').nth(1).unwrap_or_default() {
-        "vinelog.v1.Logs" => {
+    let asked = request.uri().path().split('/').nth(1).unwrap_or_default();
+    let Some(service) = SERVICES.into_iter().find(|service| asked.strip_prefix("vinelog.v1.") == Some(service)) else {
+        let message = format!("this server speaks vinelog.v1, not {asked:.64}\nhint: upgrade the server");
+        return Ok(Reason::Unsupported.status(message).into_http());
+    };
+    node.meters.requests.get_or_create(&[("service", service)]).inc();
+    // Refused before the body is read, so that a stranger cannot make the server hold large messages.
+    if matches!(service, "Writes" | "Values" | "Mail")
+        && let Err(refusal) = node.registered(&peer).await
+    {
+        return Ok(refusal.into_http());
+    }
+    match service {
+        "Logs" => {
             LogsServer::new(LogsService(node)).max_decoding_message_size(MAX_REQUEST_BYTES).oneshot(request).await
         }
-        "vinelog.v1.Registry" => {
-            let service =
-                RegistryServer::new(RegistryService(node)).max_decoding_message_size(MAX_REGISTRY_REQUEST_BYTES);
-            service.oneshot(request).await
+        "Registry" => {
+            let service = RegistryServer::new(RegistryService(node));
+            service.max_decoding_message_size(MAX_REGISTRY_REQUEST_BYTES).oneshot(request).await
         }
-        "vinelog.v1.Writes" => match node.registered(&peer).await {
-            Ok(_) => {
-                let service =
-                    WritesServer::new(WritesService(node)).max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES);
-                service.oneshot(request).await
-            }
-            // Refused before the body is read, so that a stranger cannot make the server hold large messages.
-            Err(refusal) => Ok(refusal.into_http()),
-        },
-        "vinelog.v1.Values" => match node.registered(&peer).await {
-            Ok(_) => {
-                ValuesServer::new(ValuesService(node))
-                    .max_decoding_message_size(MAX_PUT_REQUEST_BYTES)
-                    .oneshot(request)
-                    .await
-            }
-            Err(refusal) => Ok(refusal.into_http()),
-        },
-        "vinelog.v1.Mail" => match node.registered(&peer).await {
-            Ok(_) => {
-                MailServer::new(MailService(node))
-                    .max_decoding_message_size(MAX_MAIL_MESSAGE_BYTES)
-                    .oneshot(request)
-                    .await
-            }
-            Err(refusal) => Ok(refusal.into_http()),
-        },
-        "vinelog.v1.Network" => {
+        "Writes" => {
+            let service = WritesServer::new(WritesService(node));
+            service.max_decoding_message_size(MAX_RECORDS_MESSAGE_BYTES).oneshot(request).await
+        }
+        "Values" => {
+            let service = ValuesServer::new(ValuesService(node));
+            service.max_decoding_message_size(MAX_PUT_REQUEST_BYTES).oneshot(request).await
+        }
+        "Mail" => {
+            MailServer::new(MailService(node)).max_decoding_message_size(MAX_MAIL_MESSAGE_BYTES).oneshot(request).await
+        }
+        "Network" => {
             NetworkServer::new(NetworkService(node)).max_decoding_message_size(MAX_REQUEST_BYTES).oneshot(request).await
         }
-        "vinelog.v1.Peers" => match peer.key.filter(|key| node.roster().server(key).is_some()) {
+        _ => match peer.key.filter(|key| node.roster().server(key).is_some()) {
             Some(sender) => {
                 peer.account.identify_server(&sender);
                 let is_mail = request.uri().path() == "/vinelog.v1.Peers/Mail";
@@ -237,9 +233,5 @@ async fn dispatch(mut request: Request<Body>, peer: Peer, node: Arc<Node>) -> Re
             }
             None => Ok(Reason::NotAllowed.status("only the members of gv@gv may call this").into_http()),
         },
-        other => {
-            let message = format!("this server speaks vinelog.v1, not {other:.64}\nhint: upgrade the server");
-            Ok(Reason::Unsupported.status(message).into_http())
-        }
     }
 }

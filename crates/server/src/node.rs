@@ -19,6 +19,7 @@ use crate::Settings;
 use crate::disputes::Disputes;
 use crate::fair::{AllTurns, Shares};
 use crate::mail::Mail;
+use crate::metrics::Meters;
 use crate::news::News;
 use crate::passwords::Passwords;
 use crate::peers::Peers;
@@ -52,6 +53,7 @@ pub(crate) struct Node {
     pub(crate) shares: Shares,
     pub(crate) turns: AllTurns,
     pub(crate) commit_due: Signal,
+    pub(crate) meters: Meters,
 
     clock: RetentionClock,
     started: Instant,
@@ -97,6 +99,7 @@ impl Node {
             shares: Shares::default(),
             turns: AllTurns::default(),
             commit_due: Signal::default(),
+            meters: Meters::default(),
             clock: RetentionClock::resume(store.clock_mark(), wall_ms()),
             started: Instant::now(),
             runtime: Handle::current(),

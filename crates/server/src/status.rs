@@ -52,6 +52,11 @@ impl Network for NetworkService {
         Ok(Response::new(self.0.usage_everywhere(caller.user.client()).await))
     }
 
+    async fn list_usage(&self, request: Request<v1::HelloRequest>) -> Reply<v1::UsageList> {
+        let (caller, _) = self.0.registered(&Peer::of(request).0).await?;
+        Ok(Response::new(v1::UsageList { clients: self.0.usage_of_heaviest(caller.user).await? }))
+    }
+
     async fn status(&self, request: Request<v1::HelloRequest>) -> Reply<v1::Reports> {
         let (node, roster) = (&self.0, self.0.roster());
         let is_registered = |_: &View<'_>, caller: Option<&_>| caller.map(drop).ok_or_else(Refusal::stranger);

@@ -1,5 +1,6 @@
 //! The command line. The comments here are the text of `--help`.
 
+pub(crate) mod gateway;
 pub(crate) mod mail;
 mod parse;
 pub(crate) mod registry;
@@ -24,6 +25,8 @@ Environment:
   VINELOG_SERVER         The same as --server
   VINELOG_MDNS           With `off`, neither look for servers on the local network nor answer there
   VINELOG_JOURNAL_LIMIT  What may wait offline for each log [default: 256MB]
+  VINELOG_LOG            What a command that serves logs: error, warn, info or debug [default: info]
+  VINELOG_MQTT_PASSWORD  The password for `bridge mqtt`
   VINELOG_PASSPHRASE     The passphrase for `key backup` and `key restore`
 
 Exit status:
@@ -40,7 +43,7 @@ pub(crate) struct Cli {
     /// Use only these servers, and reach all others through them
     #[arg(long, global = true, value_name = "HOST:PORT[,…]", display_order = 100)]
     pub(crate) server: Option<String>,
-    /// Print one JSON object a line
+    /// Print one JSON object a line; a command that serves logs in that form
     #[arg(long, global = true, display_order = 100)]
     pub(crate) json: bool,
 }
@@ -113,7 +116,21 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Mail(mail::Mail),
     /// Show what you hold on each server, and your share
-    Usage,
+    Usage {
+        /// Also those who hold most in the registries that you administer
+        #[arg(long)]
+        all: bool,
+    },
+    /// Serve the REST API and the console, with this home's keys
+    Gateway(gateway::Gateway),
+    /// Make, list and revoke the gateway's tokens
+    #[command(subcommand)]
+    Token(gateway::Token),
+    /// Connect logs to an MQTT broker
+    #[command(subcommand)]
+    Bridge(gateway::Bridge),
+    /// Write the count, min, max, mean and sum of many logs, for each window of time, to one log
+    Aggregate(gateway::Aggregate),
     /// Accept a log, user or group as the server has it, after the server was restored from a backup
     Trust {
         #[arg(value_name = "NAME|PATTERN")]
@@ -147,6 +164,15 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DIR")]
         data: Option<PathBuf>,
     },
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// Whether it tells what happens in a log on standard error.
+    pub(crate) fn keeps_a_log(&self) -> bool {
+        matches!(self, Self::Serve(_) | Self::Fsck { .. } | Self::Gateway(_) | Self::Bridge(_) | Self::Aggregate(_))
+    }
 }
 
 #[derive(Args)]

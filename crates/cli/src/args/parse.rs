@@ -47,12 +47,16 @@ pub(crate) fn cap(text: &str) -> Result<Cap, &'static str> {
     }
 }
 
-pub(crate) fn ttl(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     if text.contains('M') {
         return Err("M could be minutes or months; write min or d");
     }
-    let allowed = Duration::from_secs(1)..=Duration::from_millis(vinelog_client::limits::MAX_TTL_MS);
-    let ttl = humantime::parse_duration(text.trim()).map_err(|_| "give a duration like 90s, 12h or 7d")?;
+    humantime::parse_duration(text.trim()).map_err(|_| "give a duration like 90s, 12h or 7d")
+}
+
+pub(crate) fn ttl(text: &str) -> Result<Duration, &'static str> {
+    let (ttl, allowed) =
+        (duration(text)?, Duration::from_secs(1)..=Duration::from_millis(vinelog_client::limits::MAX_TTL_MS));
     allowed
         .contains(&ttl)
         .then_some(ttl)

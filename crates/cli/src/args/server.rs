@@ -64,6 +64,8 @@ pub(crate) struct Serve {
     /// Honour rights for this long while cut off from their registry; at most 1h
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = stale_limit)]
     pub(crate) stale_rights: Duration,
+    #[command(flatten)]
+    pub(crate) monitoring: super::gateway::Monitoring,
 }
 
 #[derive(Subcommand)]

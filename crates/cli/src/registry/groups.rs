@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use vinelog_client::{Client, ErrorKind};
+use vinelog_export::MemberJson;
 
 use super::{entry_json, print_entries};
 use crate::args::registry::{Edit, Group, Role};
@@ -42,8 +43,7 @@ pub(crate) async fn group(client: &Client, command: Group, console: Console) -> 
                 client.members(&group, role.into()).await
             };
             members?.iter().try_for_each(|member| {
-                let (mut json, name) = (entry_json(&member.entry), &member.entry.name);
-                json["contact"] = json!(member.contact);
+                let (json, name) = (json!(MemberJson::from(member)), &member.entry.name);
                 let contact = member.contact.as_ref().filter(|_| contacts).map(|contact| format!("\t{contact}"));
                 console.result(format!("{name}{}", contact.unwrap_or_default()), json)
             })

@@ -82,5 +82,5 @@ fn print_entries(entries: &[Entry], console: Console) -> Outcome {
 }
 
 fn entry_json(entry: &Entry) -> Value {
-    json!({ "name": entry.name, "id": entry.id, "kind": entry.kind })
+    json!(vinelog_export::EntryJson::from(entry))
 }

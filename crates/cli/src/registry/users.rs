@@ -1,7 +1,8 @@
 //! `user`, `device` and `join`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use vinelog_client::{Client, Error, Joining, NewShare, Profile};
+use vinelog_export::UserJson;
 
 use super::{print_entries, print_invite};
 use crate::args::registry::{Device, Join, User};
@@ -21,7 +22,7 @@ pub(crate) async fn user(client: &Client, command: User, console: Console) -> Ou
         User::List { registry } => print_entries(&client.users(registry.as_deref()).await?, console),
         User::Whoami => {
             let user = client.whoami().await?;
-            console.result(&user.name, user_json(&user))
+            console.result(&user.name, json!(UserJson::from(&user)))
         }
         User::Set { name, contact, inboxes, forward, share } => {
             let share = NewShare::from(share);
@@ -105,18 +106,5 @@ fn show(user: &vinelog_client::User, console: Console) -> Outcome {
         .iter()
         .filter(|(_, value)| !value.is_empty())
         .map(|(label, value)| format!("{label:10}{}", value.trim_end()));
-    console.result(lines.collect::<Vec<_>>().join("\n"), user_json(user))
-}
-
-fn user_json(user: &vinelog_client::User) -> Value {
-    json!({
-        "name": user.name,
-        "id": user.id,
-        "devices": user.devices.iter().map(|device| json!({ "key": device.key, "label": device.label })).collect::<Value>(),
-        "contact": user.contact,
-        "inboxes": user.inboxes,
-        "forward": user.forward,
-        "password": user.has_password,
-        "invite_expires": user.invite_expires.map(|expires| expires.to_string()),
-    })
+    console.result(lines.collect::<Vec<_>>().join("\n"), json!(UserJson::from(user)))
 }

@@ -6,14 +6,14 @@ use std::process::{Child, Command, Stdio};
 
 use crate::harness::{Net, copy, eventually, numbers, wide_numbers};
 
-struct SmallDisk {
+pub struct SmallDisk {
     /// Ends when its standard input closes.
     _holder: Child,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl SmallDisk {
-    fn mount(at: &str, size: &str) -> Option<Self> {
+    pub fn mount(at: &str, size: &str) -> Option<Self> {
         std::fs::create_dir(at).unwrap();
         let script = r#"mount -t tmpfs -o "size=$1" tmpfs "$2" && echo mounted && read -r _"#;
         let flags = if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" };
@@ -29,12 +29,12 @@ impl SmallDisk {
         mounted
     }
 
-    fn fill(&self) {
+    pub fn fill(&self) {
         let mut ballast = std::fs::File::create(self.path.join("ballast")).unwrap();
         while ballast.write_all(&[1; 4096]).is_ok() {}
     }
 
-    fn make_room(&self) {
+    pub fn make_room(&self) {
         std::fs::remove_file(self.path.join("ballast")).unwrap();
     }
 }

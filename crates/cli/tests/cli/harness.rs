@@ -193,8 +193,7 @@ impl User {
     }
 
     pub fn spawn(&self, args: &[&str]) -> Running {
-        let mut child = self.command(args).spawn().unwrap();
-        Running { lines: lines_of(child.stdout.take().unwrap()), errors: lines_of(child.stderr.take().unwrap()), child }
+        Running::start(self.command(args))
     }
 
     pub fn pipe(&self, args: &[&str], input: impl Into<Vec<u8>>) -> Ended {
@@ -270,6 +269,11 @@ impl Ended {
 }
 
 impl Running {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self { lines: lines_of(child.stdout.take().unwrap()), errors: lines_of(child.stderr.take().unwrap()), child }
+    }
+
     #[track_caller]
     pub fn line(&self) -> String {
         let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}: {}", self.messages()));
@@ -336,6 +340,16 @@ pub fn on_host(host: Option<u32>, program: &str) -> Command {
     let mut command = Command::new(if host.is_some() { "nsenter" } else { program });
     command.args(host.iter().flat_map(|host| [format!("--net=/proc/{host}/ns/net"), program.to_owned()]));
     command
+}
+
+/// Whether all of these programs are on the path. If not, the test has been marked as skipped.
+pub fn has_programs(programs: &[&str]) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let missing =
+        programs.iter().find(|program| !std::env::split_paths(&path).any(|folder| folder.join(program).exists()));
+    missing
+        .inspect(|program| vinelog_testkit::skip(&format!("{program} is missing; scripts/test installs it")))
+        .is_none()
 }
 
 /// A loopback address that no other test has.

@@ -11,7 +11,7 @@ use crate::liar::{Liar, Passing};
 type Edit = fn(&mut Vec<(i64, Vec<u8>)>, usize);
 
 /// Edits the chunk that holds a leaf index.
-fn editing(index: u64, edit: Edit) -> impl FnMut(Passing<'_>) {
+pub fn editing(index: u64, edit: Edit) -> impl FnMut(Passing<'_>) {
     move |passing| {
         let Passing::Chunk(first, chunk) = passing else { return };
         let leaves = Leaves::parse(chunk.records.clone()).unwrap();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::harness::{Net, PATIENCE, User, files, on_host};
+use crate::harness::{Net, PATIENCE, User, files, has_programs, on_host};
 use crate::network::{Fleet, Lan};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/mail_programs.py");
@@ -29,8 +29,8 @@ fn address(net: &Net, door: usize) -> &str {
 
 /// Runs one function of the script, unless Python or curl is missing.
 fn script(mut python: Command, args: &[&str]) {
-    if ["python3", "curl"].iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
-        return vinelog_testkit::skip("python3 and curl are needed");
+    if !has_programs(&["python3", "curl"]) {
+        return;
     }
     let ended = python.arg(SCRIPT).args(args).output().unwrap();
     assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));

@@ -1,10 +1,13 @@
 //! Tests of the `vinelog` binary and the client, against real servers on loopback and in network namespaces.
 
+mod aggregating;
 mod crashes;
 mod example;
 mod forging;
 mod full_disk;
+mod gateway;
 mod harness;
+mod http;
 mod importing;
 mod keys;
 mod liar;
@@ -12,6 +15,8 @@ mod limits;
 mod lying;
 mod mail;
 mod mail_programs;
+mod monitoring;
+mod mqtt;
 mod network;
 mod offline;
 mod people;

@@ -153,3 +153,17 @@ async fn a_user_with_too_many_connections_or_subscriptions_is_refused_and_others
     small.ok(&["create", "a"]);
     small.fill("a", 1..=3);
 }
+
+#[test]
+fn an_administrator_sees_who_holds_most_and_others_only_themselves() {
+    let net = Net::start();
+    let [light, heavy, _idle] = ["light", "heavy", "idle"].map(|name| net.member(name));
+    light.ok(&["kv", "put", "k", "v", "--ttl", "1h"]);
+    heavy.ok(&["create", "big"]);
+    heavy.fill("big", 1..=1000);
+    let users = |rows: Vec<serde_json::Value>| rows.iter().map(|row| row["user"].to_string()).collect::<String>();
+    let all = net.json(&["usage", "--all"]);
+    assert_eq!(all[1]["logs_bytes"], heavy.json(&["usage"])[0]["logs_bytes"]);
+    assert_eq!(users(all), r#""admin@main""heavy@main""light@main""#);
+    assert_eq!(users(light.json(&["usage", "--all"])), r#""light@main""#);
+}

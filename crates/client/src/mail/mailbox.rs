@@ -13,7 +13,7 @@ use super::{decode, one_line, timestamp};
 use crate::home::MailTurn;
 use crate::link::{ANSWER_TIMEOUT, Backoff, Channel};
 use crate::registry::other_answer;
-use crate::{Client, ErrorKind, Notice, Result, blocking};
+use crate::{Client, Error, ErrorKind, Notice, Result, blocking};
 
 /// One message.
 #[derive(Debug, Clone)]
@@ -37,6 +37,8 @@ pub struct Message {
 pub struct Mailbox {
     client: Client,
     follows: bool,
+    /// How many more are passed over.
+    to_skip: usize,
     /// What has been handed out and not acknowledged.
     shown: HashSet<MessageId>,
     /// How far the inbox has been listed since it was last begun.
@@ -51,17 +53,38 @@ impl Client {
     /// The mail that waits for this user.
     pub fn mailbox(&self) -> Mailbox {
         let (shown, listed) = Default::default();
-        Mailbox { client: self.clone(), follows: false, shown, after: None, listed, turn: None, watch: None }
+        Mailbox {
+            client: self.clone(),
+            follows: false,
+            to_skip: 0,
+            shown,
+            after: None,
+            listed,
+            turn: None,
+            watch: None,
+        }
     }
 
     /// How many messages wait for this user.
     pub async fn poll_mail(&self) -> Result<u64> {
+        Ok(self.waiting_mail().await?.len() as u64)
+    }
+
+    /// Has the servers delete a message that waits for this user, as [`Mailbox::acknowledge`] does.
+    pub async fn delete_mail(&self, id: MessageId) -> Result<()> {
+        if !self.waiting_mail().await?.contains(&id) {
+            return Err(Error::NotFound(format!("no message {id} waits in the inbox")));
+        }
+        self.mailbox().acknowledge_ids(vec![id]).await
+    }
+
+    async fn waiting_mail(&self) -> Result<HashSet<MessageId>> {
         let (home, mut after, mut ids) = (self.home().clone(), None, HashSet::new());
         let received = blocking(move || home.receipts()).await?;
         loop {
             let (_, page) = self.list_mail(after).await?;
             ids.extend(page.iter().map(|listed| listed.id).filter(|id| !received.contains_key(id)));
-            let Some(last) = page.last() else { return Ok(ids.len() as u64) };
+            let Some(last) = page.last() else { return Ok(ids) };
             after = Some(*last);
         }
     }
@@ -79,6 +102,12 @@ impl Mailbox {
     #[must_use]
     pub fn follow(self) -> Self {
         Self { follows: true, ..self }
+    }
+
+    /// Makes it pass over the oldest `count` messages, which stay where they are.
+    #[must_use]
+    pub fn skip(self, count: usize) -> Self {
+        Self { to_skip: count, ..self }
     }
 
     /// The next messages, or `None` at the end. Cancelling this loses nothing.
@@ -101,7 +130,10 @@ impl Mailbox {
 
     /// Has the servers delete messages. This home never shows them again, and if no server answers, it tells them later.
     pub async fn acknowledge(&mut self, messages: &[Message]) -> Result<()> {
-        let ids: Vec<MessageId> = messages.iter().map(|message| message.id).collect();
+        self.acknowledge_ids(messages.iter().map(|message| message.id).collect()).await
+    }
+
+    async fn acknowledge_ids(&mut self, ids: Vec<MessageId>) -> Result<()> {
         self.note_receipts(ids.clone(), Vec::new()).await?;
         ids.iter().for_each(|id| _ = self.shown.remove(id));
         let sent = self.send_receipts().await;
@@ -127,6 +159,9 @@ impl Mailbox {
             self.listed.extend(
                 page.iter().filter(|listed| !self.shown.contains(&listed.id) && !received.contains_key(&listed.id)),
             );
+            let skipped = self.to_skip.min(self.listed.len());
+            self.shown.extend(self.listed.drain(..skipped).map(|listed| listed.id));
+            self.to_skip -= skipped;
             return Ok(Some(Vec::new()));
         }
         (self.turn, self.after) = (None, None);

@@ -66,6 +66,15 @@ impl Client {
         Ok(self.run_searches(&[self.search(name_or_id)?]).await?.remove(0))
     }
 
+    /// The name of an entry, unless it is gone or its registry cannot be read.
+    pub(crate) async fn name_at(&self, at: Ref) -> Result<Option<String>> {
+        let search = Search { sought: Sought { target: Target::At(at), pinned: None }, pinned_name: None };
+        match self.search_in(at.registry, &[search]).await {
+            Err(error) if error.kind() == ErrorKind::TryLater => Ok(None),
+            found => Ok(found?.remove(0).map(|entry| entry.name)),
+        }
+    }
+
     /// Whether a signed change has deleted an entry.
     pub(crate) async fn is_deleted(&self, at: Ref) -> Result<bool> {
         let answer = self
@@ -95,11 +104,13 @@ impl Client {
         }
     }
 
-    pub(crate) fn parse_name(&self, text: &str) -> Result<Name> {
+    /// The full form of a name. A bare one is in this user's registry.
+    pub fn parse_name(&self, text: &str) -> Result<Name> {
         Name::parse(text, &self.own_registry()?).map_err(Error::bad_input)
     }
 
-    pub(crate) fn parse_pattern(&self, text: &str) -> Result<Pattern> {
+    /// The same for a pattern.
+    pub fn parse_pattern(&self, text: &str) -> Result<Pattern> {
         Pattern::parse(text, &self.own_registry()?).map_err(Error::bad_input)
     }
 

@@ -28,8 +28,8 @@ impl Client {
         }
     }
 
-    /// A pattern without a registry is in that of its owner.
-    pub(crate) fn owners_pattern(&self, pattern: &str, owner: Option<&str>) -> Result<Pattern> {
+    /// The full form of a pattern for `owner`'s logs. Without a registry, it is in theirs.
+    pub fn owners_pattern(&self, pattern: &str, owner: Option<&str>) -> Result<Pattern> {
         match owner.and_then(|owner| owner.split_once('@')) {
             Some((_, registry)) => Pattern::parse(pattern, registry).map_err(Error::bad_input),
             None => self.parse_pattern(pattern),

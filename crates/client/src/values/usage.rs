@@ -4,7 +4,7 @@ use borsh::BorshDeserialize;
 use vinelog_core::PublicKey;
 use vinelog_fair::{Allowance, Terms};
 use vinelog_proto::v1;
-use vinelog_registry::{Kind, Op, Ref};
+use vinelog_registry::{Id, Kind, Op, Ref, Roster};
 
 use crate::link::Channel;
 use crate::registry::other_answer;
@@ -53,21 +53,21 @@ impl Client {
     pub async fn usage(&self) -> Result<Usage> {
         let ask = |channel: Channel| async move { channel.network().get_usage(v1::HelloRequest {}).await };
         let (roster, (_, reply)) = (self.new_roster().await?, self.call(Whom::Entry, ask).await?);
-        let Terms { user, registry } = Terms::try_from_slice(&reply.terms).map_err(|_| other_answer())?;
-        let on = |server: PublicKey| {
-            reply.servers.iter().find(|usage| usage.server[..] == server.0).map(|usage| ServerUsage {
-                logs_bytes: usage.logs_bytes,
-                mail_bytes: usage.mail_bytes,
-                logs_share_bytes: usage
-                    .logs_bytes
-                    .saturating_add(usage.mail_bytes)
-                    .saturating_add(usage.logs_room_bytes),
-                values_bytes: usage.values_bytes,
-                values_share_bytes: usage.values_share_bytes,
-            })
-        };
-        let storing = roster.servers.iter().filter(|server| server.stores);
-        Ok(Usage { user, registry, servers: storing.map(|server| (server.name.clone(), on(server.key))).collect() })
+        Usage::read(&reply, &roster)
+    }
+
+    /// The same for this user and then, up to 100 in all, for those who hold most in the registries that they administer.
+    /// Each is under their name, or under their id if they were removed.
+    pub async fn heaviest_users(&self) -> Result<Vec<(String, Usage)>> {
+        let ask = |channel: Channel| async move { channel.network().list_usage(v1::HelloRequest {}).await };
+        let (roster, (_, reply)) = (self.new_roster().await?, self.call(Whom::Entry, ask).await?);
+        let mut users = Vec::new();
+        for usage in &reply.clients {
+            let client = vinelog_fair::Client::try_from_slice(&usage.client).map_err(|_| other_answer())?;
+            let at = Id(client.user).of(Kind::User, Id(client.registry));
+            users.push((self.name_at(at).await?.unwrap_or_else(|| at.id.to_string()), Usage::read(usage, &roster)?));
+        }
+        Ok(users)
     }
 
     /// Sets a user's weight among those of their registry, or their cap. Its administrators may.
@@ -86,5 +86,25 @@ impl Client {
             return Err(Error::bad_input("give a weight or a cap"));
         }
         self.submit(Op::SetShare { holder, weight, cap }, "set the share").await.map(drop)
+    }
+}
+
+impl Usage {
+    fn read(reply: &v1::Usage, roster: &Roster) -> Result<Self> {
+        let Terms { user, registry } = Terms::try_from_slice(&reply.terms).map_err(|_| other_answer())?;
+        let on = |server: PublicKey| {
+            reply.servers.iter().find(|usage| usage.server[..] == server.0).map(|usage| ServerUsage {
+                logs_bytes: usage.logs_bytes,
+                mail_bytes: usage.mail_bytes,
+                logs_share_bytes: usage
+                    .logs_bytes
+                    .saturating_add(usage.mail_bytes)
+                    .saturating_add(usage.logs_room_bytes),
+                values_bytes: usage.values_bytes,
+                values_share_bytes: usage.values_share_bytes,
+            })
+        };
+        let storing = roster.servers.iter().filter(|server| server.stores);
+        Ok(Self { user, registry, servers: storing.map(|server| (server.name.clone(), on(server.key))).collect() })
     }
 }

@@ -104,6 +104,10 @@ impl Inbox {
         self.state.lock().is_online
     }
 
+    pub(super) fn refuses(&self) -> bool {
+        self.state.lock().refusal.is_some()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.state.lock().parcels.is_empty()
     }

@@ -150,6 +150,11 @@ impl Writer {
         self.inbox.is_online()
     }
 
+    /// Whether an error has ended the writer, so that only a new one can go on.
+    pub fn has_stopped(&self) -> bool {
+        self.inbox.refuses()
+    }
+
     /// Waits until the server has every record that was given so far, and all that waited from before.
     pub async fn flush(&self) -> Result<()> {
         self.inbox.flush()?.await.map(drop)

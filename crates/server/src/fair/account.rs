@@ -2,7 +2,7 @@
 //!
 //! A connection counts against its address until the server knows whose key it shows. A stranger's stays with the address.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,11 +77,7 @@ impl Bounds {
 
     /// The account of a new connection, unless its address has too many that are not yet known.
     pub(crate) fn open(&self, from: IpAddr) -> Option<Arc<Account>> {
-        // One host has a whole /64.
-        let host = match from.to_canonical() {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address & Ipv6Addr::from_bits(u128::MAX << 64),
-        };
+        let host = vinelog_http::host_of(from);
         let client = Client { registry: UNKNOWN, user: std::array::from_fn(|at| host.octets()[at % 16]) };
         let (memory, connection) = (self.memory.clone(), self.connections.take(client, 1)?.into());
         Some(Arc::new(Account { memory, connection, windows: Mutex::default(), is_surplus: watch::Sender::new(false) }))

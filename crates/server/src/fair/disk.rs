@@ -26,6 +26,7 @@ const CREDIT_PARTS: u64 = 4;
 /// A replica that does not answer in time may only be slow, and will then have to take all that was written meanwhile.
 const BLIND_CREDIT_BYTES: u64 = 128 << 10;
 const MAX_REMEMBERED: usize = 1 << 16;
+const USUAL_BATCH_BYTES: u64 = 256 << 10;
 const PLENTY_BYTES: u64 = 2 << 30;
 /// All logs are counted again no sooner than this for each of them.
 const RECOUNT_PAUSE: Duration = Duration::from_micros(200);
@@ -102,6 +103,15 @@ impl Shares {
         self.books.lock().mail.get(sender).copied().unwrap_or(0)
     }
 
+    /// Of all clients' logs and mail.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.books.lock().ledger.total()
+    }
+
+    pub(super) fn heaviest(&self, count: usize, is_wanted: impl Fn(&[u8; 32]) -> bool) -> Vec<(Client, u64)> {
+        self.books.lock().ledger.heaviest(count, is_wanted)
+    }
+
     /// Of logs and mail together.
     pub(crate) fn held(&self, client: &Client) -> Both<u64> {
         self.books.lock().ledger.held(client)
@@ -151,8 +161,13 @@ impl Node {
         }
     }
 
+    /// Whether even a newcomer would be refused a batch of the usual size.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        is_full(USUAL_BATCH_BYTES, self.measure_free())
+    }
+
     /// What logs and mail can still take, all together.
-    pub(super) fn measure_free(&self) -> u64 {
+    pub(crate) fn measure_free(&self) -> u64 {
         let (on_disk, limits) = (self.store.room_bytes().unwrap_or(0), self.values.shelf.limits());
         let for_values = limits.disk_bytes().saturating_sub(self.values.shelf.file_bytes()).min(on_disk / 2);
         let allowed = self.settings.capacity_bytes.map_or(u64::MAX, |all| all.saturating_sub(limits.capacity_bytes));

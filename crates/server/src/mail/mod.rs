@@ -5,7 +5,6 @@
 //! belongs. A user fetches through a server of their registry, which asks their inbox servers.
 
 mod accept;
-mod certificate;
 mod inbox;
 mod mover;
 mod peer;
@@ -27,7 +26,6 @@ use vinelog_mail::Mailroom;
 use vinelog_registry::mail::{Letter, MessageId, Postal, Trust};
 use vinelog_registry::{Id, Refusal};
 
-pub use certificate::Certificate;
 pub use programs::Programs;
 pub(crate) use service::MailService;
 

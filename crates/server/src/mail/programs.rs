@@ -12,12 +12,12 @@ use vinelog_proto::v1::Reason;
 use vinelog_registry::mail::{Form, Found, Letter, Listed, MessageId};
 use vinelog_registry::{Id, Kind, Refusal, rows};
 
-use super::Certificate;
 use crate::access::Peer;
 use crate::fair::{Account, Portion};
 use crate::listen::Gate;
 use crate::node::Node;
 use crate::refusal::{reason, registry_refusal};
+use vinelog_http::Certificate;
 
 const WRONG: &str = "wrong name or password";
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -77,6 +77,7 @@ impl Node {
         mut replica: Arc<Replica>,
         batch: v1::Batch,
     ) -> Result<impl Future<Output = Result<v1::Ack, Status>>, Status> {
+        let arrived = Instant::now();
         if replica.placement().is_frozen {
             replica = self.adopt(replica.at).await?;
         }
@@ -85,10 +86,12 @@ impl Node {
         let message = v1::Copied { placed, records: batch.records, checkpoint: batch.checkpoint };
         let ((check, checkpoint), bytes) = (check(&replica, &message)?, message.records.len());
         // A batch that is here already takes no room, and its writer must get its acknowledgement.
-        let charge = match checkpoint.checkpoint.size > replica.log.size() {
-            true => Some(self.admit_batch(&replica, &placement, (bytes + BATCH_OVERHEAD_BYTES) as u64).await?),
+        let is_new = checkpoint.checkpoint.size > replica.log.size();
+        let charge = match is_new {
+            true => Some(self.admit_batch(&replica, &placement, (bytes + BATCH_OVERHEAD_BYTES) as u64).await),
             false => None,
         };
+        let charge = charge.transpose().inspect_err(|_| _ = self.meters.refused_batches.inc())?;
         let (node, holders, size) = (self.clone(), Mutex::default(), checkpoint.checkpoint.size);
         let tally =
             Arc::new(Tally { node, replica: replica.clone(), placement: placement.clone(), checkpoint, holders });
@@ -125,6 +128,8 @@ impl Node {
                     return Err(refuse(StoreError::Conflict { size: replica.log.size() }));
                 }
             }
+            self.meters.append_seconds.observe(arrived.elapsed().as_secs_f64());
+            self.meters.appended_bytes.inc_by(if is_new { bytes as u64 } else { 0 });
             Ok(v1::Ack { size })
         })
     }

@@ -107,6 +107,11 @@ impl Peers for PeersService {
         Ok(Response::new(self.node.usage_here(decode(&request.into_inner().content)?)))
     }
 
+    async fn heaviest(&self, request: Request<v1::Packet>) -> Reply<v1::Packet> {
+        let registries: Vec<[u8; 32]> = decode(&request.into_inner().content)?;
+        Ok(Response::new(v1::Packet { content: vinelog_core::encode(&self.node.heaviest_here(&registries)).into() }))
+    }
+
     async fn describe(&self, _: Request<v1::HelloRequest>) -> Reply<v1::Report> {
         Ok(Response::new(self.node.describe().await))
     }

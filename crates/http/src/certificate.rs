@@ -1,6 +1,5 @@
-//! The certificate that mail programs are shown.
+//! The certificate that browsers, HTTP clients and mail programs are shown.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,7 +12,9 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::{DataDir, ServerError};
+/// Why a certificate cannot be used or made.
+#[derive(Debug)]
+pub struct BadCertificate(pub String);
 
 /// A chain and its key, in two PEM files. They are read again when they change, so a renewal needs no restart.
 pub struct Certificate {
@@ -23,14 +24,13 @@ pub struct Certificate {
 
 impl Certificate {
     /// The operator's.
-    pub fn load(chain: PathBuf, key: PathBuf) -> Result<Self, ServerError> {
+    pub fn load(chain: PathBuf, key: PathBuf) -> Result<Self, BadCertificate> {
         let files = [chain, key];
-        Ok(Self { loaded: (times(&files), read(&files).map_err(ServerError::BadInput)?).into(), files })
+        Ok(Self { loaded: (times(&files), read(&files).map_err(BadCertificate)?).into(), files })
     }
 
-    /// One that the server signs itself, for this machine and these hosts. It is made once, and kept in the data folder.
-    pub fn own(data: &DataDir, hosts: impl IntoIterator<Item = String>) -> Result<Self, ServerError> {
-        let [chain, key] = ["mail-certificate.pem", "mail-key.pem"].map(|name| data.path().join(name));
+    /// One that signs itself, for this machine and these hosts. It is made once, and kept in these files.
+    pub fn own(chain: PathBuf, key: PathBuf, hosts: impl IntoIterator<Item = String>) -> Result<Self, BadCertificate> {
         let make = || -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
             let own = ["localhost".to_owned(), rustix::system::uname().nodename().to_string_lossy().into_owned()];
             let ips = if_addrs::get_if_addrs()?.into_iter().map(|found| found.ip().to_string());
@@ -42,12 +42,13 @@ impl Certificate {
             Ok(vinelog_disk::write_replacing(&chain, params.self_signed(&pair)?.pem().as_bytes())?)
         };
         if !chain.exists() {
-            make().map_err(io::Error::other).map_err(data.failed())?;
+            make().map_err(|cause| BadCertificate(format!("cannot make {}: {cause}", chain.display())))?;
         }
         Self::load(chain, key)
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
+    /// Makes the handshakes, with the files as they are now.
+    pub fn acceptor(&self) -> TlsAcceptor {
         let ((known, acceptor), now) = (&mut *self.loaded.lock(), times(&self.files));
         if std::mem::replace(known, now) != now {
             match read(&self.files) {
@@ -69,9 +70,8 @@ fn read([chain, key]: &[PathBuf; 2]) -> Result<TlsAcceptor, String> {
     };
     let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates = certificates.map_err(|cause| unread(chain, "certificate", &cause))?;
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| {
-        unread(key, "private key", &cause) + "\nhint: give one without a passphrase with --mail-key"
-    })?;
+    let secret = PrivateKeyDer::from_pem_file(key)
+        .map_err(|cause| unread(key, "private key", &cause) + "\nhint: give a key file that has no passphrase")?;
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret));

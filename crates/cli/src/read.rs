@@ -1,14 +1,10 @@
 //! `read`.
 
-mod format;
-mod table;
-
 use std::time::Duration;
 
 use futures::FutureExt;
 use vinelog_client::{Client, Error, ErrorKind, Query, Reader, Record};
-
-pub(crate) use format::{Format, Line};
+use vinelog_export::Format;
 
 use crate::args::Read;
 use crate::console::{self, Console};
@@ -62,8 +58,7 @@ pub(crate) async fn read(client: &Client, args: Read, console: Console) -> Outco
 fn fill(page: &mut Vec<u8>, format: &mut Format, first: Record, reader: &mut Reader) -> Option<Result<(), Error>> {
     let mut record = first;
     loop {
-        let Record { log, n, time_ns, data, .. } = &record;
-        format.write(&Line { log: log.name().as_str(), n: *n, time_ns: *time_ns, data }, page);
+        format.write(&(&record).into(), page);
         if page.len() >= PAGE_BYTES {
             return None;
         }

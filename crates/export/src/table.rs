@@ -9,20 +9,21 @@ use std::collections::{HashMap, HashSet};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::format::Line;
+use crate::{Line, text_or_base64};
 
 const LEADING: [&str; 3] = ["log", "n", "time"];
 const TRAILING: [&str; 2] = ["data", "data_base64"];
 /// A first record with more fields would make every row of the table that wide.
 const MAX_FIELDS: usize = 4096;
 
-pub(crate) struct Table {
+/// The columns of a table.
+pub struct Table {
     fields: Vec<String>,
 }
 
 impl Table {
     /// Writes the header of a table whose first record is `first`.
-    pub(super) fn start(first: &[u8], out: &mut Vec<u8>) -> Self {
+    pub(crate) fn start(first: &[u8], out: &mut Vec<u8>) -> Self {
         let object =
             serde_json::from_slice::<Map<String, Value>>(first).ok().filter(|object| object.len() <= MAX_FIELDS);
         let fields: Vec<String> = object.into_iter().flatten().map(|(key, _)| key).collect();
@@ -38,11 +39,11 @@ impl Table {
         Self { fields }
     }
 
-    pub(super) fn write(&self, line: &Line<'_>, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, line: &Line<'_>, out: &mut Vec<u8>) {
         let leading = [line.log.into(), line.n.to_string().into(), line.time().into()];
         let (cells, (text, base64)) = match self.cells(line.data) {
             Some(cells) => (cells, (None, None)),
-            None => (vec![Cow::default(); self.fields.len()], line.text_or_base64()),
+            None => (vec![Cow::default(); self.fields.len()], text_or_base64(line.data)),
         };
         let trailing = [text.unwrap_or_default().into(), base64.unwrap_or_default().into()];
         write_row(leading.into_iter().chain(cells).chain(trailing), out);

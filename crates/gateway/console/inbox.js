@@ -1,0 +1,45 @@
+// The page of the user's mail. Reading it deletes nothing.
+
+import { get, request } from "./api.js";
+import { badge, el, empty, fill, heading, pager, payload, time } from "./dom.js";
+import { action, attempt, latest, repeat } from "./tasks.js";
+
+const PAGE_MESSAGES = 20;
+const REFRESH_MS = 5000;
+const UNFOLDED_LENGTH = 2000;
+
+/** @type {Page} */
+export async function inboxPage(main, signal) {
+  const [list, next] = [el("div", "stack", empty("Loading…")), latest(signal)];
+  let [skip, shown] = [0, ""];
+
+  /** @type {(to?: number) => Promise<void>} */
+  const show = (to = skip) =>
+    attempt(list, async () => {
+      const before = shown;
+      [skip, shown] = [to, ""];
+      /** @type {{ total: number, messages: Message[] }} */
+      const { total, messages } = await get("mail", { skip, limit: PAGE_MESSAGES }, next());
+      if (skip > 0 && messages.length === 0) return show(Math.max(0, skip - PAGE_MESSAGES));
+      shown = [total, ...messages.map((message) => message.id)].join();
+      if (shown === before) return;
+      const cards = total ? messages.map((message) => card(message, () => show())) : [el("section", "card", empty("No mail."))];
+      fill(list, ...cards, pager(skip, messages.length, total, PAGE_MESSAGES, show));
+    });
+
+  fill(main, heading("Inbox", "The oldest first. Mail stays until you delete or fetch it."), list);
+  await repeat(REFRESH_MS, signal, () => show());
+}
+
+/** @type {(message: Message, refresh: () => Promise<void>) => HTMLElement} */
+function card({ id, from, to, time: when, returns, body, body_base64 }, refresh) {
+  const report = el("span");
+  const remove = async () => {
+    if (!confirm(`Delete this message from ${from}, for good?`)) return;
+    await request(`mail/${id}`, {}, undefined, "DELETE");
+    await refresh();
+  };
+  const envelope = el("div", "grow", el("strong", {}, from), el("p", "muted small", time(when), ` · to ${to.join(", ")}`));
+  const head = el("div", "row", envelope, returns && badge("returned", "warn"), report, action("Delete", report, remove));
+  return el("article", "card", head, payload(body, body_base64, UNFOLDED_LENGTH));
+}
