@@ -37,8 +37,7 @@ pub(crate) async fn gateway(options: Options, args: Gateway) -> Outcome {
         doors.ready(format!("{scheme}://{shown}/{}", token.map(|token| format!("#token={token}")).unwrap_or_default()));
     };
     let run = Run { client, monitor, ready, stop: signals::stop(STOP_PATIENCE)? };
-    rest::run(run, rest::Settings { listener, certificate, alarms, has_link: !args.no_link }).await;
-    Ok(())
+    Ok(rest::run(run, rest::Settings { listener, certificate, alarms, has_link: !args.no_link }).await?)
 }
 
 fn certificate(args: &Gateway, address: SocketAddr, client: &Client) -> Outcome<Option<Certificate>> {

@@ -38,6 +38,8 @@ pub struct Info {
     pub first: u64,
     /// The newest checkpoint, as a signed note.
     pub checkpoint: String,
+    /// Whether the server had later records, which damage has cut off. Reading on to them fails verification.
+    pub is_severed: bool,
 }
 
 impl Log {
@@ -80,7 +82,7 @@ impl Log {
     pub async fn info(&self) -> Result<Info> {
         let (head, _) = self.head().await?;
         let checkpoint = head.checkpoint.signed().to_note(&self.id().origin(), &self.metadata().writer);
-        Ok(Info { size: head.size(), first: head.first + 1, checkpoint })
+        Ok(Info { size: head.size(), first: head.first + 1, checkpoint, is_severed: head.severed })
     }
 
     /// Deletes the log and all its records, for good.

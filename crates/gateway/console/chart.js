@@ -11,6 +11,16 @@ const LIVE_POINTS = 100;
 const REACH = 9.2e9;
 const COUNTER = /^(column_\d+|id|n|seq|time|timestamp|ts)$/i;
 const AXIS_NUMBERS = new Intl.NumberFormat("en", { maximumSignificantDigits: 6 });
+const DAY = "\n{D} {MMM} {YYYY}";
+/** For each step between ticks: its label, and what is added when the year, month, day, hour, minute or second changes. */
+const TIME_LABELS = [
+  [365 * 86400, "{YYYY}", null, null, null, null, null, null, 1],
+  [28 * 86400, "{MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+  [86400, "{D} {MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+  [60, "{HH}:{mm}", DAY, null, DAY, null, null, null, 1],
+  [1, "{HH}:{mm}:{ss}", DAY, null, DAY, null, null, null, 1],
+  [0.001, "{HH}:{mm}:{ss}.{fff}", DAY, null, DAY, null, null, null, 1],
+];
 
 export class Chart {
   /**
@@ -157,7 +167,7 @@ this.field.hidden = this.tools.hidden = this.field.length === 0;
       hooks: { setSelect: [zoomToSelection] },
       scales: { x: { range: (_, min, max) => this.zoom ?? (min === max && min !== null ? [min - 1, max + 1] : [min, max]) } },
       axes: [
-        { ...axis, space: 80 },
+        { ...axis, space: 80, values: TIME_LABELS },
         {
           ...axis,
           values: (_, ticks) => ticks.map((tick) => (Math.abs(tick) >= 1e9 ? tick.toExponential(2) : AXIS_NUMBERS.format(tick))),

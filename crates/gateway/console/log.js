@@ -2,7 +2,7 @@
 
 import { Refusal, get, lines } from "./api.js";
 import { Chart } from "./chart.js";
-import { badge, counted, el, facts, fill, localTime, number } from "./dom.js";
+import { badge, counted, el, facts, fill, number } from "./dom.js";
 import { Records } from "./records.js";
 import { action, failure, isCancelled, sleep } from "./tasks.js";
 
@@ -32,7 +32,7 @@ export async function logPage(main, signal, id) {
   const verifyAll = async () => {
     const found = await get(`${path}/audit`, {}, alive);
     const trimmed = found.trimmed > 0 && ` ${number(found.trimmed)} more were trimmed.`;
-    fill(audit, el("p", "notice good", `✓ All ${counted(found.verified, "record")} verified at ${localTime(new Date())}.`, trimmed));
+    fill(audit, el("p", "notice good", `✓ All ${counted(found.verified, "record")} verified.`, trimmed));
   };
   const chart = new Chart(path, alive, condemn);
   const records = new Records(path, alive, condemn, () => chart.range);
@@ -43,7 +43,7 @@ export async function logPage(main, signal, id) {
   for (let isFirst = true; !alive.aborted; isFirst = false) {
     try {
       if (!isFirst) info = await get(path, {}, alive);
-      fill(verdict, `✓ The writer signed these ${counted(info.size, "record")}, and they extend all that the gateway saw before.`);
+      fill(verdict, `✓ The writer signed this log at ${counted(info.size, "record")}, and it extends all that the gateway saw before.`);
       describe(details, info);
       fill(state, badge("● Live", "good"));
       trouble.hidden = true;

@@ -55,12 +55,16 @@ export class Records {
       "div",
       "row",
       el("span", "muted small grow", `${number(from)}–${number(last)}, each verified`),
-      step("Newest", last >= info.size, null),
-      step("Newer", last >= info.size, last + PAGE_RECORDS >= info.size ? null : last + PAGE_RECORDS),
-      step("Older", from <= info.first, from - 1),
-      step("Oldest", from <= info.first, info.first + PAGE_RECORDS - 1),
+      el(
+        "div",
+        "row",
+        step("Newest", last >= info.size, null),
+        step("Newer", last >= info.size, last + PAGE_RECORDS >= info.size ? null : last + PAGE_RECORDS),
+        step("Older", from <= info.first, from - 1),
+        step("Oldest", from <= info.first, info.first + PAGE_RECORDS - 1),
+      ),
     );
-    fill(this.list, table(COLUMNS, rows), steps);
+fill(this.list, table(COLUMNS, rows), steps);
   }
 
   /** @param {number | null} last */

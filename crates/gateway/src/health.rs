@@ -11,7 +11,7 @@ use vinelog_http::Metrics;
 pub(crate) struct Health(Arc<Mutex<Option<Vec<Fault>>>>);
 
 /// What cannot be used, and why.
-type Fault = (&'static str, String);
+type Fault = (String, String);
 
 impl Health {
     /// Serves it with `metrics`, if there is a listener, until the process ends.
@@ -37,14 +37,14 @@ impl Health {
     }
 
     /// Notes why `part` cannot be used, or that it can, and logs each change.
-    pub(crate) fn set(&self, part: &'static str, fault: Option<String>) {
+    pub(crate) fn set(&self, part: &str, fault: Option<String>) {
         let Some(faults) = &mut *self.0.lock() else { return };
-        let before = faults.extract_if(.., |(known, _)| *known == part).next().map(|(_, cause)| cause);
+        let before = faults.extract_if(.., |(known, _)| known == part).next().map(|(_, cause)| cause);
         match &fault {
             Some(cause) if before != fault => tracing::warn!(cause, "cannot use {part}; trying again"),
             None if before.is_some() => tracing::info!("using {part} again"),
             _ => {}
         }
-        faults.extend(fault.map(|cause| (part, cause)));
+        faults.extend(fault.map(|cause| (part.to_owned(), cause)));
     }
 }

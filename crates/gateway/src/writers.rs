@@ -63,6 +63,9 @@ impl Writers {
                 }
             }
         };
+        if let Some(open) = cell.get() {
+            return Ok(open.clone());
+        }
         let open = || {
             Box::pin(async {
                 let log = find().await?;
@@ -89,8 +92,13 @@ impl Writers {
         }
     }
 
-    /// Closes idle writers, sends what was left in journals, and tells `health` whether the servers take it.
-    pub(crate) async fn tend(&self, client: &Client, health: &Health) -> std::convert::Infallible {
+    /// Closes idle writers, sends what was left in journals, and tells `health` and `on_fault` if the servers do not take it.
+    pub(crate) async fn tend(
+        &self,
+        client: &Client,
+        health: &Health,
+        on_fault: impl Fn(Error),
+    ) -> std::convert::Infallible {
         loop {
             self.slots.lock().retain(|_, slot| slot.used.elapsed() < IDLE_AFTER);
             let mut outcome = client.ping().await.map(drop);
@@ -98,7 +106,8 @@ impl Writers {
                 outcome = send_backlogs(client).await;
                 self.may_have_backlog.fetch_or(outcome.is_err(), Ordering::Relaxed);
             }
-            health.set("the servers", outcome.err().as_ref().map(first_line));
+            health.set("the servers", outcome.as_ref().err().map(first_line));
+            outcome.unwrap_or_else(&on_fault);
             tokio::time::sleep(TEND_EVERY).await;
         }
     }
@@ -122,13 +131,15 @@ impl Writers {
     }
 }
 
-/// Fails if trying again may help. Any other backlog is for its owner to decide on.
+/// The backlog of a log that is deleted, closed or set aside is for its owner to decide on, and is no failure.
 async fn send_backlogs(client: &Client) -> Result<()> {
     let mut outcome = Ok(());
     for (log, backlog) in tokio::task::block_in_place(|| client.backlogs())? {
         match if backlog.waiting > 0 { log.sync().await } else { Ok(()) } {
             Err(Error::Journaled { cause, .. }) => outcome = Err(*cause),
-            Err(error) if error.kind() == ErrorKind::TryLater => outcome = Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::TryLater | ErrorKind::Verification | ErrorKind::Other) => {
+                outcome = Err(error)
+            }
             Err(error) => {
                 tracing::warn!(log = log.name().as_str(), cause = first_line(&error), "a backlog cannot be sent")
             }

@@ -198,6 +198,35 @@ fn crashes_of_the_aggregate_and_the_server_repeat_and_skip_nothing() {
 }
 
 #[test]
+fn what_was_read_outlasts_the_server_and_its_source() {
+    let mut net = Net::start();
+    net.ok(&["create", "gone"]);
+    net.ok(&["create", "stays"]);
+    let base = "2020-01-01T00:00:00Z".parse().unwrap();
+    append_at(&net, "gone", base, [(0, 5)]);
+    let args = [
+        "aggregate",
+        "out",
+        "--from=gone",
+        "--from=stays",
+        "--field=value",
+        "--every=1h",
+        "--late=1s",
+        "--metrics=127.0.0.1:0",
+    ];
+    let running = net.spawn(&args);
+    let metrics = Http::monitoring(&running.line());
+    eventually("it is read", || metrics.metric(r#"aggregate_records_total{fate="counted"}"#) == 1.0);
+    net.ok(&["delete", "gone", "--yes"]);
+    net.kill();
+    eventually("it is not ready", || metrics.metric("ready") == 0.0);
+    net.restart();
+    append_at(&net, "stays", base, [(1, 7), (7200, 0)]);
+    eventually("the window closes", || net.size("out") == 1);
+    assert_eq!(results(&net, "out")[0]["sum"], 12.0);
+}
+
+#[test]
 fn a_source_that_fails_verification_gives_no_result() {
     let net = Net::start();
     net.ok(&["create", "a"]);

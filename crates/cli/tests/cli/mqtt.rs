@@ -192,6 +192,8 @@ fn the_session_outlasts_the_bridge_the_broker_and_the_server() {
     bridge.wait_for("retained_again", 2);
 
     net.kill();
+    broker.restart();
+    bridge.wait_for("retained_again", 3);
     broker.publish_lines("s/a", &numbers(501..=600));
     bridge.wait_for("logged", 100);
     broker.publish("s/new", &["-m", "1"]);
@@ -243,6 +245,20 @@ fn commands_go_out_from_a_cursor_and_old_ones_are_skipped() {
     assert!(actuator.line().contains(r#""v":2"#));
     listener.wait_for("echo", 53);
     assert_eq!(net.size("fan"), 55);
+}
+
+#[test]
+fn a_record_that_the_broker_refuses_holds_up_no_other_for_long() {
+    let net = Net::start();
+    let Some(broker) = Mosquitto::with(&net, &own_loopback(), "allow_anonymous true\nmax_packet_size 1000") else {
+        return;
+    };
+    net.ok(&["create", "fan"]);
+    let (actuator, bridge) = (broker.subscriber("fan"), Bridge::start(&net, &broker.url(), &["--out", "fan=fan"]));
+    net.ok(&["append", "fan", "1", &"x".repeat(2000), "2"]);
+    bridge.wait_for("refused", 1);
+    let before: Vec<String> = std::iter::repeat_with(|| actuator.line()).take_while(|line| line != "2").collect();
+    assert!(before == ["1"] || before == ["1", "1"], "{before:?}");
 }
 
 #[test]

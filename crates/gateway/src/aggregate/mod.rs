@@ -1,7 +1,7 @@
 //! Following many logs, and writing the count, minimum, maximum, mean and sum of each window of time to another.
 //!
 //! It works in rounds: it asks how far each source has come, reads up to there, and closes the windows that are due. Each
-//! result names the records that it accounts for, so after a crash or any failure it starts again from the output.
+//! result names the records that it accounts for, so after a crash it starts again from the output.
 
 mod done;
 mod output;
@@ -75,7 +75,7 @@ struct Aggregate<'a> {
     records: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
-/// All that is forgotten at a failure.
+/// All that is forgotten at a crash, or when a result could not be written.
 struct Work {
     windows: Windows,
     sources: Sources,
@@ -120,7 +120,7 @@ async fn output_log(client: &Client, settings: &Settings) -> Result<Log> {
         Err(Error::NotFound(_)) if settings.output.parse::<vinelog_client::LogId>().is_err() => None,
         log => Some(log?),
     };
-    let logs = sources::find(client, settings, known.as_ref().map(Log::id)).await?;
+    let logs = sources::find(client, settings, known.as_ref().map(Log::id), true).await?;
     if logs.is_empty() {
         let none = format!("no other log matches {}", settings.from.join(" or "));
         if settings.is_once {
@@ -152,17 +152,22 @@ impl Aggregate<'_> {
         })
     }
 
-    async fn follow(&mut self, first: Work, health: &Health) -> Result<()> {
-        let (mut work, mut backoff) = (Some(first), Backoff::default());
+    async fn follow(&mut self, mut work: Work, health: &Health) -> Result<()> {
+        let mut backoff = Backoff::default();
         loop {
             let outcome = async {
-                let mut current = if let Some(work) = work.take() { work } else { self.recover().await? };
-                let asking = self.round(&mut current).await?;
-                self.output.flush(false).await?;
-                work = Some(current);
-                Ok::<_, Error>(asking)
+                if self.output.is_torn() {
+                    work = self.recover().await?;
+                }
+                let asking = self.round(&mut work).await?;
+                self.output.flush(false).await.map(|()| asking)
             };
             let outcome = outcome.await;
+            if outcome.is_err() {
+                // Writers were cut off too, and get their time to send what waited.
+                work.pace = Pace::new(self.late);
+                work.sources.all.iter_mut().for_each(|source| source.progress.forget_goal());
+            }
             health.set("the servers", outcome.as_ref().err().map(first_line));
             let pause = match outcome {
                 Ok(asking) => {
@@ -180,12 +185,12 @@ impl Aggregate<'_> {
     /// Returns how long it took to ask the sources.
     async fn round(&mut self, work: &mut Work) -> Result<Duration> {
         let (now, wall_ns) = (work.started.elapsed(), wall_ns());
-        let logs = sources::find(self.client, self.settings, Some(self.output.log.id())).await?;
+        let logs = sources::find(self.client, self.settings, Some(self.output.log.id()), self.settings.is_once).await?;
         work.sources.refresh(logs, &self.output.done, &mut work.windows, self.settings.is_once).await?;
         let (asking, late_ns) = (work.started.elapsed() - now, nanos(self.late));
         let runs_each = (MAX_OPEN_RUNS / 4 / work.sources.all.len().max(1)).max(1);
         // Windows are closed as late as memory allows, so that a backlog is counted whole however it is ordered.
-        while self.read_oldest(work, runs_each).await? {
+        loop {
             if work.windows.runs() > MAX_OPEN_RUNS {
                 let mark = work.mark(now, wall_ns);
                 self.close(work, mark.time_ns.saturating_sub(late_ns), MAX_OPEN_RUNS / 2).await?;
@@ -194,6 +199,9 @@ impl Aggregate<'_> {
                 }
                 self.close(work, i64::MAX, MAX_OPEN_RUNS).await?;
                 self.output.flush(false).await?;
+            }
+            if !self.read_oldest(work, runs_each).await? {
+                break;
             }
         }
         let time_ns = if self.settings.is_once { wall_ns } else { work.mark(now, wall_ns).time_ns };

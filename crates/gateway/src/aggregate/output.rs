@@ -22,6 +22,8 @@ pub(super) struct Output {
     /// The number of the result at which the file stands, and when it was written.
     saved: (u64, Instant),
     has_unflushed: bool,
+    /// Whether a result was closed and not taken, or finding out what is done has failed.
+    is_torn: bool,
     _sole: File,
 }
 
@@ -30,11 +32,21 @@ impl Output {
         let file = home.path().join("aggregates").join(log.id().to_string());
         let taken = || format!("another aggregate is writing to {}\nhint: give each its own log", log.name());
         let (_sole, writer) = (lock_alone(&file.with_extension("lock"), taken)?, log.writer().await?);
-        Ok(Self { log, writer, done: Done::default(), file, saved: (0, Instant::now()), has_unflushed: false, _sole })
+        Ok(Self {
+            log,
+            writer,
+            done: Done::default(),
+            file,
+            saved: (0, Instant::now()),
+            has_unflushed: false,
+            is_torn: false,
+            _sole,
+        })
     }
 
     /// Finds out what the results account for, those that waited in the journal included.
     pub(super) async fn recover(&mut self, settings: &Settings) -> Result<()> {
+        self.is_torn = true;
         if self.writer.has_stopped() {
             self.writer = self.log.writer().await?;
         }
@@ -43,6 +55,7 @@ impl Output {
         if self.done.n < self.log.info().await?.size {
             self.replay().await?;
         }
+        self.is_torn = false;
         match &self.done.last {
             Some((field, every, _)) if *field != settings.field || every.unsigned_abs() != settings.every => {
                 Err(Error::BadInput(format!(
@@ -55,9 +68,14 @@ impl Output {
         }
     }
 
+    /// Whether only [`Self::recover`] can tell how to go on.
+    pub(super) fn is_torn(&self) -> bool {
+        self.is_torn || self.writer.has_stopped()
+    }
+
     pub(super) async fn write(&mut self, summary: Summary) -> Result<()> {
         let json = serde_json::to_vec(&summary).expect("a result has only text keys");
-        drop(self.writer.send_at(summary.start, &json).await?);
+        drop(self.writer.send_at(summary.start, &json).await.inspect_err(|_| self.is_torn = true)?);
         (self.done.n, self.done.check, self.has_unflushed) = (self.done.n + 1, digest(&[&json]), true);
         self.done.add(summary);
         Ok(())

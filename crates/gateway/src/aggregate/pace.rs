@@ -14,6 +14,8 @@ pub(super) struct Pace {
 pub(super) struct Progress {
     /// The time of its last record that was neither late nor ahead.
     pub(super) time_ns: Option<i64>,
+    /// The greatest of those times, since its clock may go back.
+    newest_ns: Option<i64>,
     pub(super) has_unread: bool,
     /// The lead that it has to reach, and since when.
     goal: Option<(i64, Duration)>,
@@ -27,6 +29,16 @@ pub(super) struct Mark {
     pub(super) is_waiting: bool,
 }
 
+impl Progress {
+    pub(super) fn reach(&mut self, time_ns: i64) {
+        (self.time_ns, self.newest_ns) = (Some(time_ns), self.newest_ns.max(Some(time_ns)));
+    }
+
+    pub(super) fn forget_goal(&mut self) {
+        self.goal = None;
+    }
+}
+
 impl Pace {
     /// A source that is behind the others, silent or not, is waited for during `patience`.
     pub(super) fn new(patience: Duration) -> Self {
@@ -35,7 +47,7 @@ impl Pace {
 
     /// All that the sources had at the moment `now`, when this machine's clock said `wall_ns`, is read or marked unread.
     pub(super) fn mark(&mut self, sources: &mut [&mut Progress], now: Duration, wall_ns: i64) -> Mark {
-        let Some(lead_ns) = sources.iter().filter_map(|source| source.time_ns).max().or(self.lead.map(|lead| lead.0))
+        let Some(lead_ns) = sources.iter().filter_map(|source| source.newest_ns).max().or(self.lead.map(|lead| lead.0))
         else {
             return Mark { time_ns: i64::MIN, is_waiting: false };
         };
@@ -65,7 +77,9 @@ mod tests {
     fn check(wall: i64, steps: &[(u64, [Option<i64>; 2], i64)]) {
         let (mut pace, [mut a, mut b]) = (Pace::new(Duration::from_secs(10)), [(); 2].map(|()| Progress::default()));
         for (now, times, expected) in steps {
-            [a.time_ns, b.time_ns] = times.map(|time| time.map(|time| time * SECOND));
+            for (source, time) in [&mut a, &mut b].into_iter().zip(times) {
+                time.iter().for_each(|time| source.reach(time * SECOND));
+            }
             let mark = pace.mark(&mut [&mut a, &mut b], Duration::from_secs(*now), (wall + *now as i64) * SECOND);
             assert_eq!(mark.time_ns, expected.saturating_mul(SECOND), "at {now}");
         }
@@ -83,6 +97,11 @@ mod tests {
         let at = |a, b| [Some(a), Some(b)];
         check(1000, &[(0, at(50, 20), 20), (8, at(90, 50), 50), (16, at(130, 90), 90)]);
         check(1000, &[(0, at(1000, 1), 1), (5, at(1005, 6), 6), (10, at(1010, 11), 1010)]);
+    }
+
+    #[test]
+    fn a_clock_that_is_reset_does_not_keep_its_earlier_windows_open() {
+        check(1000, &[(0, [Some(900); 2], 900), (1, [Some(1); 2], 1), (11, [Some(11); 2], 911)]);
     }
 
     #[test]

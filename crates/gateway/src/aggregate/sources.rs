@@ -40,15 +40,23 @@ pub(super) struct Source {
     is_unreadable: bool,
 }
 
-/// The logs that the settings name, other than the output.
-pub(super) async fn find(client: &Client, settings: &Settings, output: Option<LogId>) -> Result<Vec<Log>> {
+/// The logs that the settings name, other than the output. Unless it `needs_all`, one that is no longer there is left out.
+pub(super) async fn find(
+    client: &Client,
+    settings: &Settings,
+    output: Option<LogId>,
+    needs_all: bool,
+) -> Result<Vec<Log>> {
     let (mut logs, mut seen) = (Vec::new(), HashSet::<LogId>::from_iter(output));
     for from in &settings.from {
         let found = match from.contains('*') {
-            true => client.list(from, settings.owner.as_deref()).await?,
-            false => vec![client.log(from).await?],
+            true => client.list(from, settings.owner.as_deref()).await,
+            false => client.log(from).await.map(|log| vec![log]),
         };
-        logs.extend(found.into_iter().filter(|log| seen.insert(log.id())));
+        match found {
+            Err(Error::NotFound(_) | Error::NotAllowed(_)) if !needs_all => {}
+            found => logs.extend(found?.into_iter().filter(|log| seen.insert(log.id()))),
+        }
     }
     let bytes = |log: &Log| SOURCE_BYTES + log.name().as_str().len() + log.name().as_str().matches(['"', '\\']).count();
     if logs.iter().map(bytes).sum::<usize>() > MAX_SOURCES_BYTES {
@@ -149,7 +157,9 @@ impl Source {
                     Ok(Some(record)) => {
                         let value = field::number(&record.data, &settings.field);
                         let tally = windows.add(self.place, record.n, record.time_ns, value);
-                        self.progress.time_ns = (tally.late == 0).then_some(record.time_ns).or(self.progress.time_ns);
+                        if tally.late == 0 {
+                            self.progress.reach(record.time_ns);
+                        }
                         (record.n, tally)
                     }
                     Err(Error::Trimmed { missed, .. }) => {
@@ -189,7 +199,9 @@ impl Source {
                 self.log.name()
             )));
         }
-        (self.size, self.progress.has_unread) = (info.size, self.next <= info.size);
+        // Where damage has cut it short, reading on fails verification.
+        self.size = info.size + u64::from(info.is_severed);
+        self.progress.has_unread = self.next <= self.size;
         Ok(())
     }
 

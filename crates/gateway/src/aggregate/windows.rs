@@ -20,6 +20,8 @@ pub(super) struct Windows {
     /// What was left out while its source had no open window, for the next result.
     strays: BTreeMap<usize, Part>,
     sources: Vec<Source>,
+    /// How many of them are not gone.
+    present: usize,
     runs: usize,
 }
 
@@ -58,6 +60,7 @@ impl Windows {
             parts: BTreeMap::new(),
             strays: BTreeMap::new(),
             sources: Vec::new(),
+            present: 0,
             runs: 0,
         }
     }
@@ -65,12 +68,14 @@ impl Windows {
     /// Returns the number by which the source goes.
     pub(super) fn add_source(&mut self, log: String, id: String) -> usize {
         self.sources.push(Source { log, id, window: None, is_gone: false });
+        self.present += 1;
         self.sources.len() - 1
     }
 
     /// One that is gone does not count as silent.
     pub(super) fn set_gone(&mut self, source: usize, is_gone: bool) {
-        self.sources[source].is_gone = is_gone;
+        let was_gone = std::mem::replace(&mut self.sources[source].is_gone, is_gone);
+        self.present = self.present + usize::from(was_gone) - usize::from(is_gone);
     }
 
     /// A measure of the memory that is held.
@@ -81,7 +86,7 @@ impl Windows {
     /// Takes record `n` of a source, and says what became of it. Each source's come in order.
     pub(super) fn add(&mut self, source: usize, n: u64, time_ns: i64, value: Option<f64>) -> Tally {
         let (window, max_runs) =
-            (time_ns.div_euclid(self.every_ns), (MAX_RUNS / self.sources.len()).max(LEAST_RUNS_EACH));
+            (time_ns.div_euclid(self.every_ns), (MAX_RUNS / self.present.max(1)).max(LEAST_RUNS_EACH));
         let part = (window >= self.first_open).then(|| self.parts.entry((window, source)).or_default());
         let Some(part) = part.filter(|part| part.runs.len() < max_runs || part.is_continued_by(n)) else {
             return self.leave_out(source, (n, n), Tally { late: 1, ..Tally::default() });
@@ -108,8 +113,7 @@ impl Windows {
         if window >= time_ns.div_euclid(self.every_ns) {
             return None;
         }
-        let (mut parts, mut silent) =
-            (std::mem::take(&mut self.strays), self.sources.iter().filter(|source| !source.is_gone).count());
+        let (mut parts, mut silent) = (std::mem::take(&mut self.strays), self.present);
         self.runs -= parts.values().map(|part| part.runs.len()).sum::<usize>();
         while let Some(entry) = self.parts.first_entry().filter(|entry| entry.key().0 == window) {
             let ((_, source), mut part) = entry.remove_entry();

@@ -24,6 +24,7 @@ const OVERHEAD_BYTES: usize = 256;
 const MAX_UNACKNOWLEDGED: usize = 1 << 16;
 /// How far back a retained message is looked for, if the log has had all that was published since.
 const RETAINED_DEPTH: i64 = 1000;
+const A_LOG: &str = "a topic's log";
 /// No bridge subscribes to this, so that unsubscribing changes nothing.
 const NO_FILTER: &str = "vinelog/no/such/filter";
 
@@ -62,6 +63,7 @@ impl<'a> Inbound<'a> {
     pub(super) async fn session(&self, is_up: impl FnOnce()) -> Result<()> {
         let broker = &self.bridge.settings.broker;
         let Connection { mqtt, events, is_resumed } = broker.connect(&self.client_id, true).await?;
+        self.bridge.health.set(A_LOG, None);
         let (receive, received) = mpsc::unbounded_channel();
         let (append, appended) = mpsc::channel(MAX_UNACKNOWLEDGED);
         let work = async {
@@ -179,23 +181,22 @@ impl<'a> Inbound<'a> {
             let attempt = async {
                 let open =
                     writers.get(topic, || topics::log_of(client, &settings.prefix, topic, settings.keep)).await?;
-                if message.retain && is_logged(&open, message, if is_resumed { RETAINED_DEPTH } else { 1 }).await? {
+                if message.retain && is_repeat(&open, message, is_resumed).await? {
                     self.bridge.count("retained_again", 1);
                     return Ok(None);
                 }
                 open.writer.send(&message.payload).await.map(Some)
             };
             match attempt.await {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::TryLater | ErrorKind::Journaled | ErrorKind::Unknown) =>
-                {
-                    health.set("a topic's log", Some(first_line(&error)));
+                // A log that is not found was deleted just now, and the topic gets a new one.
+                Err(error) if is_passing(&error) || error.kind() == ErrorKind::NotFound => {
+                    health.set(A_LOG, Some(first_line(&error)));
                     tokio::select! {
                         () = tokio::time::sleep(backoff.get_or_insert_default().pause()) => {}
                         () = self.bridge.stopped() => return Err(Error::TryLater(first_line(&error))),
                     }
                 }
-                outcome => return outcome.inspect(|_| backoff.iter().for_each(|_| health.set("a topic's log", None))),
+                outcome => return outcome.inspect(|_| backoff.iter().for_each(|_| health.set(A_LOG, None))),
             }
         }
     }
@@ -216,6 +217,22 @@ impl<'a> Inbound<'a> {
             }
         }
         Ok(())
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::TryLater | ErrorKind::Journaled | ErrorKind::Unknown)
+}
+
+/// Whether a retained message is in its log already. Without a server, it is taken to be if the session had it before.
+async fn is_repeat(open: &Open, message: &Publish, is_resumed: bool) -> Result<bool> {
+    let by_the_session = is_resumed && !message.dup;
+    if !open.writer.is_online() {
+        return Ok(by_the_session);
+    }
+    match is_logged(open, message, if is_resumed { RETAINED_DEPTH } else { 1 }).await {
+        Err(error) if is_passing(&error) => Ok(by_the_session),
+        found => found,
     }
 }
 

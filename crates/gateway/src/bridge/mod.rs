@@ -1,4 +1,4 @@
-//! The bridge between an MQTT broker and logs. Each direction has a connection of its own, so neither holds up the other.
+//! The bridge between an MQTT broker and logs. Logging has one connection and each output another, so none holds up the rest.
 
 mod broker;
 mod echoes;
@@ -9,6 +9,7 @@ mod topics;
 use std::cell::Cell;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use tokio::sync::watch;
@@ -18,6 +19,7 @@ use vinelog_http::Metrics;
 pub use broker::{Broker, Login};
 use echoes::Echoes;
 use inbound::Inbound;
+use outbound::Outbound;
 
 use crate::health::Health;
 use crate::writers::Writers;
@@ -51,7 +53,7 @@ struct Bridge<'a> {
     health: Health,
     messages: Family<[(&'static str, &'static str); 1], Counter>,
     stopping: watch::Sender<bool>,
-    /// How many directions have yet to come up for the first time.
+    /// How many connections have yet to come up for the first time.
     starting: watch::Sender<usize>,
 }
 
@@ -68,8 +70,7 @@ pub async fn run(
     {
         return Err(error);
     }
-    let (mut metrics, has_in, has_out) =
-        (Metrics::default(), !settings.filters.is_empty(), !settings.outputs.is_empty());
+    let (mut metrics, has_in) = (Metrics::default(), !settings.filters.is_empty());
     let bridge = Bridge {
         client: &client,
         settings,
@@ -77,7 +78,7 @@ pub async fn run(
         messages: metrics.add("bridge_messages", "Messages, by what became of them"),
         health: Health::monitored(monitor, metrics),
         stopping: watch::Sender::new(false),
-        starting: watch::Sender::new(usize::from(has_in) + usize::from(has_out)),
+        starting: watch::Sender::new(usize::from(has_in) + settings.outputs.len()),
     };
     let echoes = Echoes::of(client.home(), &settings.broker);
     let _claims = settings.outputs.iter().map(|(_, topic)| echoes.claim(topic)).collect::<Result<Vec<_>>>()?;
@@ -85,18 +86,16 @@ pub async fn run(
         let Some(inbound) = has_in.then(|| Inbound::open(&bridge)).transpose()? else { return Ok(()) };
         bridge.keep_up("the broker", async |is_up| inbound.session(is_up).await).await
     };
-    let outbound = async {
-        if !has_out {
-            return Ok(());
-        }
+    let outbound = try_join_all((0..settings.outputs.len()).map(async |index| {
+        let outbound = Outbound::new(&bridge, index);
         tokio::time::sleep(echoes::STANDS_FOR).await;
-        bridge.keep_up("the broker or a log to publish", async |is_up| outbound::session(&bridge, is_up).await).await
-    };
+        bridge.keep_up(&format!("output {}", index + 1), async |is_up| outbound.session(is_up).await).await
+    }));
     let start = async {
         drop(bridge.starting.subscribe().wait_for(|left| *left == 0).await);
         bridge.health.start();
         ready();
-        bridge.writers.tend(&client, &bridge.health).await
+        bridge.writers.tend(&client, &bridge.health, drop).await
     };
     let end = async {
         stop.await;
@@ -139,7 +138,7 @@ impl Settings {
 
 impl Bridge<'_> {
     /// Runs one session after another. Until the first has come up, any failure is the user's to see.
-    async fn keep_up(&self, part: &'static str, session: impl AsyncFn(&dyn Fn()) -> Result<()>) -> Result<()> {
+    async fn keep_up(&self, part: &str, session: impl AsyncFn(&dyn Fn()) -> Result<()>) -> Result<()> {
         let (was_up, is_up, mut backoff) = (Cell::new(false), Cell::new(false), Backoff::default());
         let note_up = || {
             is_up.set(true);

@@ -6,14 +6,13 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use vinelog_client::limits::MAX_RECORD_BYTES;
-use vinelog_client::{Error, LogId, Query};
+use vinelog_client::{LogId, Query};
 use vinelog_core::{encode, sha256};
 
 use super::caller::Caller;
@@ -39,11 +38,12 @@ pub(super) struct Appended {
 }
 
 /// One record on its way to a log.
-struct Append<'a> {
-    gateway: &'a Gateway,
+struct Append {
+    gateway: Arc<Gateway>,
+    caller: Caller,
     open: Arc<Open>,
     time_ns: Option<i64>,
-    data: &'a [u8],
+    upload: Upload,
 }
 
 /// Append a record
@@ -63,45 +63,34 @@ pub(super) async fn append_record(
     caller: Caller,
     InPath(LogPath { log }): InPath<LogPath>,
     InQuery(timing): InQuery<Timing>,
-    headers: HeaderMap,
-    body: Body,
+    request: Request,
 ) -> Reply<(StatusCode, Json<Appended>)> {
     let out_of_range = |_| Problem::bad_input("a record's time is between the years 1678 and 2261");
     let time_ns =
         time("time", timing.time.as_deref())?.map(|time| i64::try_from(time.as_nanosecond()).map_err(out_of_range));
-    let (time_ns, key) = (time_ns.transpose()?, idempotency_key(&headers)?.map(<[u8]>::to_vec));
-    let open = writer(&gateway, &caller, &log).await?;
+    let (time_ns, key) = (time_ns.transpose()?, idempotency_key(request.headers())?.map(<[u8]>::to_vec));
+    let (body, open) = (request.into_body(), writer(&gateway, &caller, &log).await?);
     let upload = Upload::read(&caller, body, "a record", MAX_RECORD_BYTES).await?;
-    let is_keyed = key.is_some();
-    let append = async move {
-        let mut append = Append { gateway: &gateway, open, time_ns, data: &upload.bytes };
-        match append.run(&caller, key.as_deref()).await {
-            // The name may stand for a new log by now.
-            Err(problem) if problem.kind == Kind::NotFound => {
-                append.open = writer(&gateway, &caller, &log).await?;
-                append.run(&caller, key.as_deref()).await
-            }
-            n => n,
+    let append = Append { gateway, caller, open, time_ns, upload };
+    let n = match key {
+        // A client that goes away must not leave its key half done for its own retry to overtake.
+        Some(key) => {
+            tokio::spawn(append.run(log, Some(key))).await.map_err(|panic| Problem::new(Kind::Failed, panic))?
         }
-    };
-    // A client that goes away must not leave its key half done for its own retry to overtake.
-    let n = if is_keyed {
-        tokio::spawn(append).await.map_err(|panic| Problem::new(Kind::Failed, panic))?
-    } else {
-        append.await
+        None => append.run(log, None).await,
     }?;
     Ok((if n.is_some() { StatusCode::CREATED } else { StatusCode::ACCEPTED }, Json(Appended { n })))
 }
 
+// What is rare is boxed throughout, since each request would otherwise allocate and move kilobytes for it.
 async fn writer(gateway: &Gateway, caller: &Caller, name_or_id: &str) -> Reply<Arc<Open>> {
     let (client, refusal) = (&gateway.client, || caller.refusal("append to this log", "--append PATTERN"));
-    // This home knows each log that it has made or written, so other ids need no server.
-    let (name, id) = match name_or_id.parse::<LogId>() {
-        Ok(id) => match client.known_log(name_or_id)? {
-            Some(log) => (log.name().clone(), Some(id)),
-            None => (client.log(name_or_id).await.map_err(|_| refusal())?.name().clone(), Some(id)),
-        },
-        Err(_) => (client.parse_name(name_or_id)?, None),
+    let id = name_or_id.parse::<LogId>().ok();
+    // This home knows each log that it has made or written, so those ids need no server.
+    let name = match id.map(|_| client.known_log(name_or_id)).transpose()? {
+        Some(Some(log)) => log.name().clone(),
+        Some(None) => Box::pin(client.log(name_or_id)).await.map_err(|_| refusal())?.name().clone(),
+        None => client.parse_name(name_or_id)?,
     };
     if !caller.rights.may_append(&name) {
         return Err(refusal());
@@ -113,18 +102,36 @@ async fn writer(gateway: &Gateway, caller: &Caller, name_or_id: &str) -> Reply<A
     }
 }
 
-impl Append<'_> {
-    async fn run(&self, caller: &Caller, key: Option<&[u8]>) -> Reply<Option<u64>> {
-        let Some(key) = key else { return self.send(self.time_ns).await };
-        let (repeats, request) = (&self.gateway.repeats, sha256(&encode(&(self.time_ns, sha256(self.data)))));
-        let key = sha256(&encode(&(&caller.name, self.open.log.id().0, key)));
-        let _turn = repeats.turn(key).await;
-        let time_ns = self.time_ns.unwrap_or_else(|| repeats.unique_time_ns());
-        let mut attempt = Attempt { request, time_ns, after: 0, stage: Stage::Begun };
-        if self.time_ns.is_some() {
-            // An older record may have this time and this payload too.
-            attempt.after = self.open.log.info().await.map_or(0, |info| info.size);
+impl Append {
+    async fn run(mut self, log: String, key: Option<Vec<u8>>) -> Reply<Option<u64>> {
+        let mut is_first = true;
+        loop {
+            let outcome = match &key {
+                Some(key) => Box::pin(self.send_once(key)).await,
+                None => self.send(self.time_ns).await,
+            };
+            // The name may stand for a new log by now.
+            if !(std::mem::take(&mut is_first) && outcome.as_ref().is_err_and(|problem| problem.kind == Kind::NotFound))
+            {
+                return outcome;
+            }
+            drop(outcome);
+            self.open = Box::pin(writer(&self.gateway, &self.caller, &log)).await?;
         }
+    }
+
+    async fn send(&self, time_ns: Option<i64>) -> Reply<Option<u64>> {
+        let ack = self.open.writer.send_with(&self.upload.bytes, time_ns, None).await?;
+        Ok(self.gateway.writers.settled(ack).await?)
+    }
+
+    async fn send_once(&self, key: &[u8]) -> Reply<Option<u64>> {
+        let (repeats, request) = (&self.gateway.repeats, sha256(&encode(&(self.time_ns, sha256(&self.upload.bytes)))));
+        let key = sha256(&encode(&(&self.caller.name, self.open.log.id().0, key)));
+        let _turn = self.gateway.turns.take(&key).await?;
+        let (time_ns, first_seen) =
+            (self.time_ns.unwrap_or_else(|| repeats.unique_time_ns()), Timestamp::now().as_second());
+        let mut attempt = Attempt { request, time_ns, first_seen, stage: Stage::Begun };
         if let Some(earlier) = repeats.begin(key, attempt).await? {
             if earlier.request != request {
                 return Err(Problem::new(
@@ -132,22 +139,29 @@ impl Append<'_> {
                     "this key came with another body or time\nhint: use a new key",
                 ));
             }
-            match self.fate(earlier).await? {
-                Stage::Begun => {}
-                stage => return Ok(repeats.finish(key, Attempt { stage, ..earlier })),
-            }
-            attempt = earlier;
+            attempt = Attempt { stage: Box::pin(self.fate(key, earlier)).await?, ..earlier };
         }
-        let stage = self.send(Some(attempt.time_ns)).await?.map_or(Stage::Journaled, Stage::Stored);
-        Ok(repeats.finish(key, Attempt { stage, ..attempt }))
+        while attempt.stage == Stage::Begun {
+            attempt.stage = match self.send(Some(attempt.time_ns)).await? {
+                // Another key's retry has taken this record for its own, and so has sent none.
+                Some(n) if self.claim(key, n).await.is_ok_and(|is_own| !is_own) => Stage::Begun,
+                n => n.map_or(Stage::Journaled, Stage::Stored),
+            };
+        }
+        Ok(repeats.finish(key, attempt))
     }
 
-    async fn send(&self, time_ns: Option<i64>) -> Reply<Option<u64>> {
-        Ok(self.gateway.writers.settled(self.open.writer.send_with(self.data, time_ns, None).await?).await?)
+    /// Makes record `n` this key's, unless it is another's. Records whose times were given can be quite alike.
+    async fn claim(&self, key: [u8; 32], n: u64) -> Reply<bool> {
+        let Some(time_ns) = self.time_ns else { return Ok(true) };
+        let claim =
+            Attempt { request: key, time_ns, first_seen: Timestamp::now().as_second(), stage: Stage::Stored(n) };
+        let earlier = self.gateway.repeats.begin(sha256(&encode(&("claim", self.open.log.id().0, n))), claim).await?;
+        Ok(earlier.is_none_or(|earlier| earlier.request == key))
     }
 
     /// What has become of an earlier attempt. It stays begun if it came to nothing.
-    async fn fate(&self, Attempt { time_ns, after, stage, .. }: Attempt) -> Reply<Stage> {
+    async fn fate(&self, key: [u8; 32], Attempt { time_ns, stage, .. }: Attempt) -> Reply<Stage> {
         if matches!(stage, Stage::Stored(_)) {
             return Ok(stage);
         }
@@ -157,18 +171,20 @@ impl Append<'_> {
             let mut reader =
                 self.open.log.read(Query::new().since(time).until(time + SignedDuration::from_nanos(1))).await?;
             while let Some(record) = reader.next().await? {
-                if record.n > after && record.data == self.data {
+                if record.data == self.upload.bytes && self.claim(key, record.n).await? {
                     return Ok(Stage::Stored(record.n));
                 }
             }
-            Ok::<_, Error>(stage)
+            Reply::Ok(stage)
         };
         match search.await {
+            Err(problem) if problem.kind == Kind::Verification => Err(problem),
             Err(_) if stage == Stage::Journaled => Ok(stage),
-            Err(Error::Journaled { cause, .. }) => {
-                Err(Problem::new(Kind::Unknown, format!("this key's first request may have been appended: {cause}")))
+            Err(problem) if matches!(problem.kind, Kind::Unknown | Kind::TryLater) => {
+                let doubt = "no server can say now whether this key's first request was appended";
+                Err(Problem::new(Kind::Unknown, format!("{doubt}\nhint: send it again later, with the same key")))
             }
-            found => Ok(found?),
+            found => found,
         }
     }
 }

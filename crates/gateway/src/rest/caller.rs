@@ -21,13 +21,16 @@ use utoipa::ToSchema;
 use vinelog_client::{Client, Error, Home, Log, LogId};
 
 use super::problem::{Kind, Problem};
-use super::{Reply, Shared};
+use super::{Gateway, Reply, Shared};
 use crate::tokens::{Rights, Scopes, Token, Tokens};
 
 /// For the bodies that a token is sending, and the answers that it has yet to take.
 const MEMORY_BYTES: usize = 64 << 20;
 const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_STREAMS: usize = 1000;
+/// Its part of the gateway's fetches and scans.
+const MAX_FETCHES: usize = 4;
+const MAX_SCANS: usize = 2;
 
 /// The tokens that have been used, by their files.
 pub(super) struct Callers {
@@ -46,6 +49,8 @@ pub(super) struct Bearer {
     file: Option<PathBuf>,
     memory: Arc<Semaphore>,
     pub(super) streams: Arc<Semaphore>,
+    fetches: Semaphore,
+    scans: Semaphore,
 }
 
 /// Bytes that count against a token until they are dropped.
@@ -97,7 +102,8 @@ impl Callers {
 impl Caller {
     fn new(Token { name, expires, scopes, .. }: Token, file: Option<PathBuf>) -> Self {
         let [memory, streams] = [MEMORY_BYTES, MAX_STREAMS].map(|permits| Arc::new(Semaphore::new(permits)));
-        Self(Arc::new(Bearer { name, rights: Rights::new(scopes), expires, file, memory, streams }))
+        let [fetches, scans] = [MAX_FETCHES, MAX_SCANS].map(Semaphore::new);
+        Self(Arc::new(Bearer { name, rights: Rights::new(scopes), expires, file, memory, streams, fetches, scans }))
     }
 
     /// Fails once the token is revoked or has expired.
@@ -133,6 +139,16 @@ impl Caller {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// A turn at fetching one page. What is fetched is [held](Self::hold) before the turn is dropped.
+    pub(super) async fn fetching<'a>(&'a self, gateway: &'a Gateway) -> impl Sized + 'a {
+        (self.fetches.acquire().await, gateway.fetches.acquire().await)
+    }
+
+    /// The same for work that grows with a log or a registry.
+    pub(super) async fn scanning<'a>(&'a self, gateway: &'a Gateway) -> impl Sized + 'a {
+        (self.scans.acquire().await, gateway.scans.acquire().await)
     }
 
     /// Room for `bytes`, if the token has it now.

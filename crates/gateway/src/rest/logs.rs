@@ -56,7 +56,7 @@ pub(super) async fn list_logs(State(gateway): Shared, caller: Caller, InQuery(se
         // A listing tells whether there is such a user.
         caller.need(scopes.console || scopes.lookup, "choose an owner", "--lookup")?;
     }
-    let (_turn, mut logs) = (gateway.scans.acquire().await, Vec::new());
+    let (_turn, mut logs) = (caller.scanning(&gateway).await, Vec::new());
     let (pattern, owner) = (search.pattern.as_deref().unwrap_or("*"), search.owner.as_deref().or(own_choice));
     for log in gateway.client.list(pattern, owner).await? {
         logs.extend(caller.rights.may_read(&log)?.then_some(log));
@@ -109,6 +109,6 @@ pub(super) async fn create_log(
 ))]
 pub(super) async fn audit_log(State(gateway): Shared, caller: Caller, InPath(path): InPath<LogPath>) -> Reply {
     let log = caller.readable(&gateway.client, &path.log).await?;
-    let _turn = gateway.scans.acquire().await;
+    let _turn = caller.scanning(&gateway).await;
     caller.json(AuditJson::new(&log, log.verify(|_, _| ()).await?)).await
 }

@@ -112,7 +112,7 @@ pub(super) async fn list_users(
     Looker(caller): Looker,
     InQuery(search): InQuery<Search>,
 ) -> Reply {
-    let _turn = gateway.scans.acquire().await;
+    let _turn = caller.scanning(&gateway).await;
     caller.json(search.page(&gateway.client.users(search.registry.as_deref()).await?)).await
 }
 
@@ -131,7 +131,7 @@ pub(super) async fn list_groups(
     Looker(caller): Looker,
     InQuery(search): InQuery<Search>,
 ) -> Reply {
-    let _turn = gateway.scans.acquire().await;
+    let _turn = caller.scanning(&gateway).await;
     caller.json(search.page(&gateway.client.groups(search.registry.as_deref()).await?)).await
 }
 
@@ -150,7 +150,7 @@ pub(super) async fn list_members(
         Some(List::Owner) => Role::Owner,
         Some(List::Friend) => Role::Friend,
     };
-    let _turn = gateway.scans.acquire().await;
+    let _turn = caller.scanning(&gateway).await;
     let members = match listing.all == Some(true) {
         true => gateway.client.all_members(&group, role).await?,
         false => gateway.client.members(&group, role).await?,
@@ -199,7 +199,7 @@ pub(super) async fn list_servers(State(gateway): Shared, Looker(caller): Looker)
     (status = OK, description = "One for each user and server", body = Vec<UsageJson>),
 ))]
 pub(super) async fn list_usage(State(gateway): Shared, Looker(caller): Looker) -> Reply {
-    let (_turn, users) = (gateway.scans.acquire().await, gateway.client.heaviest_users().await?);
+    let (_turn, users) = (caller.scanning(&gateway).await, gateway.client.heaviest_users().await?);
     caller.json(users.iter().flat_map(|(name, usage)| UsageJson::rows(Some(name), usage)).collect::<Vec<_>>()).await
 }
 

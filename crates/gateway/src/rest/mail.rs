@@ -1,5 +1,7 @@
 //! Sending mail as the gateway's user, and their inbox.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -16,6 +18,7 @@ use super::request::{Binary, InPath, InQuery, Upload, idempotency_key};
 use super::{Reply, Shared};
 
 const DEFAULT_LIMIT: usize = 50;
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -93,9 +96,12 @@ pub(super) async fn send_mail(
 ))]
 pub(super) async fn list_mail(State(gateway): Shared, caller: Caller, InQuery(paging): InQuery<Paging>) -> Reply {
     need_inbox(&caller)?;
-    let (_turn, total) = (gateway.scans.acquire().await, gateway.client.poll_mail().await?);
-    let page = gateway.client.mailbox().skip(paging.skip.unwrap_or(0)).next_page().await?.unwrap_or_default();
-    let messages = page.iter().take(paging.limit.unwrap_or(DEFAULT_LIMIT)).map(MessageJson::from).collect();
+    let (_turn, total) = (caller.scanning(&gateway).await, gateway.client.poll_mail().await?);
+    let (limit, mut mailbox) =
+        (paging.limit.unwrap_or(DEFAULT_LIMIT), gateway.client.mailbox().skip(paging.skip.unwrap_or(0)));
+    let page = if limit == 0 { None } else { in_time(mailbox.next_page()).await? }.unwrap_or_default();
+    drop(mailbox);
+    let messages = page.iter().take(limit).map(MessageJson::from).collect();
     caller.json(Inbox { total, messages }).await
 }
 
@@ -111,10 +117,17 @@ pub(super) async fn delete_mail(
     InPath(path): InPath<MessagePath>,
 ) -> Reply<StatusCode> {
     need_inbox(&caller)?;
-    gateway.client.delete_mail(path.id).await?;
+    in_time(gateway.client.delete_mail(path.id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 fn need_inbox(caller: &Caller) -> Reply<()> {
     caller.need(caller.rights.scopes.inbox || caller.rights.scopes.console, "use the inbox", "--inbox")
+}
+
+/// The readers of a home's mail take turns, and one may be stuck.
+async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Reply<T> {
+    let busy =
+        |_| Problem::new(Kind::TryLater, "the inbox is slow, or another program of the gateway's home is fetching it");
+    Ok(tokio::time::timeout(PATIENCE, work).await.map_err(busy)??)
 }

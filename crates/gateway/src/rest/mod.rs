@@ -4,6 +4,7 @@ mod alarms;
 mod append;
 mod caller;
 mod console;
+mod live;
 mod logs;
 mod lookups;
 mod mail;
@@ -15,6 +16,7 @@ mod repeats;
 mod request;
 mod series;
 mod stream;
+mod turns;
 mod values;
 
 use std::sync::Arc;
@@ -40,8 +42,10 @@ use vinelog_http::{Certificate, Metrics, latency_histogram};
 
 pub use alarms::Alarms;
 use caller::Callers;
+use live::Tails;
 use problem::{Kind, Problem};
 use repeats::Repeats;
+use turns::Turns;
 
 use crate::Run;
 use crate::health::Health;
@@ -51,9 +55,9 @@ const MAX_CONNECTIONS: u64 = 4096;
 /// With the writers, these fit the streams of one connection to a server.
 const MAX_STREAMS: usize = 2000;
 /// How many pages of records, values or mail are fetched at once.
-const MAX_FETCHES: usize = 8;
+const MAX_FETCHES: usize = 16;
 /// How many whole logs are scanned at once.
-const MAX_SCANS: usize = 3;
+const MAX_SCANS: usize = 6;
 /// Nothing that the API returns may run, be framed, be embedded or be kept. The console's files have a policy of their own.
 const SAFE_HEADERS: [(HeaderName, &str); 6] = [
     (CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
@@ -82,6 +86,8 @@ struct Gateway {
     callers: Callers,
     writers: Writers,
     repeats: Repeats,
+    turns: Turns,
+    tails: Tails,
     alarms: Alarms,
     streams: Arc<Semaphore>,
     fetches: Semaphore,
@@ -98,13 +104,15 @@ type Reply<T = Response> = Result<T, Problem>;
 pub async fn run(
     Run { client, monitor, ready, stop }: Run<impl FnOnce(Option<String>), impl Future<Output = ()>>,
     Settings { listener, certificate, alarms, has_link }: Settings,
-) {
+) -> vinelog_client::Result<()> {
     let (mut metrics, link) = (Metrics::default(), has_link.then(crate::tokens::new_secret));
     metrics.adopt("gateway_alarms", "Failed verifications", alarms.counter());
     let gateway = Arc::new(Gateway {
         callers: Callers::new(client.home(), link.as_deref()),
         writers: Writers::new(),
         repeats: Repeats::start(client.home().path().join("gateway/keys.redb")),
+        turns: Turns::open(client.home().path().join("gateway/keys.lock"))?,
+        tails: Tails::default(),
         alarms,
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         fetches: Semaphore::new(MAX_FETCHES),
@@ -124,10 +132,11 @@ pub async fn run(
     ready(link);
     tokio::select! {
         () = vinelog_http::serve(listener, certificate, router(&gateway), max_connections, stop) => {}
-        _ = gateway.writers.tend(&gateway.client, &health) => {}
+        _ = gateway.writers.tend(&gateway.client, &health, |fault| gateway.alarms.see(&fault.into())) => {}
     }
     gateway.writers.flush().await;
     gateway.repeats.close().await;
+    Ok(())
 }
 
 fn router(gateway: &Arc<Gateway>) -> Router {
@@ -180,6 +189,7 @@ async fn guard(State(gateway): Shared, mut request: Request, next: Next) -> Resp
         Err(problem) => problem.into_response(),
     };
     response.extensions().get::<Problem>().into_iter().for_each(|problem| gateway.alarms.see(problem));
+    response.headers_mut().reserve(SAFE_HEADERS.len());
     for (name, value) in SAFE_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }

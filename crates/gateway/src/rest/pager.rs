@@ -1,21 +1,28 @@
 //! A range of records as pages. While a client is slow to take one, nothing else is held for it.
 //!
-//! A reader fetches megabytes ahead. So what the log has already is read with a new reader for each page, and only a
-//! follower that has caught up keeps one.
+//! A reader fetches megabytes ahead. So each page gets a new reader, unless the log's shared tail has its records.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use jiff::Timestamp;
-use vinelog_client::{Error, Log, Query, Reader, Record};
+use vinelog_client::{Error, ErrorKind, Info, Log, Query, Record};
 use vinelog_export::Format;
 
+use super::caller::Caller;
+use super::live::Tail;
 use super::problem::{Kind, Problem};
 use super::stream::{Framing, Pages};
 use super::{Gateway, Reply};
 
 const PAGE_BYTES: usize = 256 << 10;
 const FIRST_PAGE_RECORDS: u64 = 64;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// The wall clock may be set while a follower waits for a time.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
 /// Which records are wanted, as in a [`Query`].
 pub(super) struct Range {
@@ -24,21 +31,25 @@ pub(super) struct Range {
     pub(super) since: Option<Timestamp>,
     pub(super) until: Option<Timestamp>,
     pub(super) follows: bool,
+    /// Whether `from` comes after a record that the client says it has had.
+    pub(super) resumes: bool,
 }
 
 pub(super) struct Pager {
     gateway: Arc<Gateway>,
+    caller: Caller,
     log: Log,
     range: Range,
     format: Format,
     next: u64,
     left: u64,
-    /// The size that the log was last known to have.
+    /// The last record that the log is known to have.
     end: u64,
     /// Whether whatever is kept was asked for, and nothing has been sent yet.
     takes_oldest: bool,
     page_records: u64,
-    follower: Option<Reader>,
+    /// While it waits for new records.
+    tail: Option<Tail>,
     /// What comes after the page that it cut short.
     failure: Option<Error>,
 }
@@ -51,7 +62,7 @@ impl Range {
         if let (Some(from @ 1..), Some(count), None) = (self.from, &mut self.count, self.since.or(self.until)) {
             *count = count.saturating_sub((next - from).max(0) as u64);
         }
-        self.from = Some(next);
+        (self.from, self.resumes) = (Some(next), true);
         Ok(())
     }
 
@@ -68,14 +79,25 @@ impl Range {
 }
 
 impl Pager {
-    pub(super) async fn open(gateway: Arc<Gateway>, log: Log, range: Range, framing: Framing) -> Reply<Self> {
+    pub(super) async fn open(
+        gateway: Arc<Gateway>,
+        caller: Caller,
+        log: Log,
+        range: Range,
+        framing: Framing,
+    ) -> Reply<Self> {
         range.query()?;
         let info = log.info().await?;
+        let missing = |n, hint| {
+            Problem::new(Kind::NotFound, format!("{} has no record {n}: it has {}{hint}", log.name(), info.size))
+        };
         let next = match range.from {
-            Some(n @ 1..) if n.unsigned_abs() > info.size && !range.follows => {
-                return Err(Problem::new(
-                    Kind::NotFound,
-                    format!("{} has no record {n}: it has {}", log.name(), info.size),
+            Some(n @ 1..) if info.is_severed => n.unsigned_abs().min(end_of(&info)),
+            Some(n @ 1..) if n.unsigned_abs() > info.size && !range.follows => return Err(missing(n, "")),
+            Some(n @ 1..) if n.unsigned_abs() > info.size + 1 && range.resumes => {
+                return Err(missing(
+                    n - 1,
+                    "\nhint: it may be a new log under the old name; follow it without Last-Event-ID",
                 ));
             }
             Some(n @ 1..) => n.unsigned_abs(),
@@ -84,16 +106,17 @@ impl Pager {
             None => info.first,
         };
         Ok(Self {
+            tail: range.follows.then(|| gateway.tails.of(&log)),
             gateway,
+            caller,
             log,
             format: if framing == Framing::Csv { Format::Csv(None) } else { Format::Json },
             next,
             left: range.count.unwrap_or(u64::MAX),
-            end: info.size,
+            end: end_of(&info),
             takes_oldest: range.from.is_none_or(|n| n < 0) && next <= info.size,
             range,
             page_records: FIRST_PAGE_RECORDS,
-            follower: None,
             failure: None,
         })
     }
@@ -102,10 +125,46 @@ impl Pager {
         self.next
     }
 
-    async fn catch_up(&mut self, query: Query, page: &mut Vec<u8>) -> Result<(), Error> {
-        let gateway = self.gateway.clone();
-        let (_turn, count) = (gateway.fetches.acquire().await, self.page_records.min(self.left));
-        let (mut reader, mut taken) = (self.log.read(query.count(count)).await?, 0);
+    /// Waits until the log has more, or the time range is over.
+    async fn wait(&mut self, mut tail: Tail) -> Reply<()> {
+        loop {
+            if let Some(newest) = tail.borrow_and_update().as_ref().map_err(Error::clone)?.last() {
+                self.end = self.end.max(newest.n);
+            }
+            let left = self.range.until.map(|until| Duration::try_from(until.duration_since(Timestamp::now())));
+            if matches!(left, Some(Err(_))) {
+                self.end = end_of(&self.log.info().await?);
+                return Ok(());
+            }
+            if self.next <= self.end {
+                self.tail = Some(tail);
+                return Ok(());
+            }
+            let pause = left.and_then(Result::ok).map_or(Duration::MAX, |left| left.min(CLOCK_CHECK));
+            let _ = tokio::time::timeout(pause, tail.changed()).await;
+        }
+    }
+
+    /// Takes the next records from the tail, and returns whether that has them.
+    fn take_from_tail(&mut self, page: &mut Vec<u8>) -> bool {
+        let Some(Ok(newest)) = self.tail.as_ref().map(|tail| tail.borrow().clone()) else { return false };
+        let Ok(first) = newest.binary_search_by_key(&self.next, |record| record.n) else { return false };
+        for record in &newest[first..] {
+            if page.len() >= PAGE_BYTES || self.left == 0 {
+                break;
+            }
+            let (time, Range { since, until, .. }) = (record.time(), &self.range);
+            if since.is_none_or(|since| since <= time) && until.is_none_or(|until| time < until) {
+                self.add(record, page);
+            }
+            self.next = record.n + 1;
+        }
+        true
+    }
+
+    async fn fetch(&mut self, query: Query, page: &mut Vec<u8>) -> Result<(), Error> {
+        let count = self.page_records.min(self.left);
+        let (mut reader, mut taken) = (self.log.read(query.from(self.next as i64).count(count)).await?, 0);
         while page.len() < PAGE_BYTES && taken < count {
             match reader.next().await?.filter(|record| record.n <= self.end) {
                 Some(record) => self.add(&record, page),
@@ -120,24 +179,18 @@ impl Pager {
         Ok(())
     }
 
-    async fn follow(&mut self, query: Query, page: &mut Vec<u8>) -> Result<(), Error> {
-        let mut reader = match self.follower.take() {
-            Some(reader) => reader,
-            None => self.log.read(query.follow()).await?,
-        };
-        let mut next = reader.next().await?;
-        if next.is_none() {
-            self.left = 0;
+    /// A reader tells of no more than its count, so this asks where the gap ends.
+    async fn pass_gap(&mut self, missed: RangeInclusive<u64>, page: &mut Vec<u8>) -> Reply<()> {
+        let (first, mut last) = (*missed.start(), (self.log.info().await?.first - 1).max(*missed.end()));
+        if !self.takes_oldest {
+            last = last.min(first.saturating_add(self.left - 1));
+            if !self.range.follows {
+                return Err(Error::Trimmed { log: self.log.name().to_string(), missed: first..=last }.into());
+            }
+            let _ = write!(page, "event: missed\nid: {last}\ndata: {{\"first\":{first},\"last\":{last}}}\n\n");
+            self.left -= last + 1 - first;
         }
-        while let Some(record) = next {
-            self.add(&record, page);
-            next = (page.len() < PAGE_BYTES && self.left > 0).then(|| reader.next_ready()).flatten();
-        }
-        if page.len() < PAGE_BYTES {
-            self.follower = Some(reader);
-        } else {
-            self.end = self.log.info().await.map_or(self.end, |info| info.size);
-        }
+        self.next = last + 1;
         Ok(())
     }
 
@@ -152,35 +205,47 @@ impl Pager {
 }
 
 impl Pages for Pager {
-    async fn next_page(&mut self) -> Reply<Option<Vec<u8>>> {
-        let mut page = Vec::new();
-        while page.is_empty() {
+    async fn next_page(&mut self) -> Reply<Option<Bytes>> {
+        let (gateway, caller) = (self.gateway.clone(), self.caller.clone());
+        loop {
+            let is_caught_up = self.failure.is_none() && self.next > self.end;
+            if let Some(tail) = self.tail.take_if(|_| is_caught_up && self.left > 0) {
+                self.wait(tail).await?;
+                continue;
+            }
+            let (turn, mut page) = (caller.fetching(&gateway).await, Vec::new());
             match self.failure.take() {
-                Some(Error::Trimmed { missed, .. }) if self.takes_oldest => self.next = missed.end() + 1,
-                Some(Error::Trimmed { missed, .. }) if self.range.follows => {
-                    let (first, last) = missed.into_inner();
-                    let _ = write!(page, "event: missed\nid: {last}\ndata: {{\"first\":{first},\"last\":{last}}}\n\n");
-                    (self.next, self.left) = (last + 1, self.left.saturating_sub(last + 1 - first));
-                }
+                Some(Error::Trimmed { missed, .. }) => self.pass_gap(missed, &mut page).await?,
                 Some(error) => return Err(error.into()),
-                None if self.left == 0 || (self.next > self.end && !self.range.follows) => {
+                None if is_caught_up || self.left == 0 => {
                     self.format.finish(&mut page);
-                    return Ok(Some(page).filter(|page| !page.is_empty()));
+                    if page.is_empty() {
+                        return Ok(None);
+                    }
                 }
+                None if self.take_from_tail(&mut page) => {}
                 None => {
-                    let query = self.range.query()?.from(self.next as i64);
-                    let outcome = match self.next <= self.end {
-                        true => self.catch_up(query, &mut page).await,
-                        false => self.follow(query, &mut page).await,
-                    };
-                    self.failure = outcome.err();
+                    let query = self.range.query()?;
+                    // A follower rides out the loss of a server, as the tail does.
+                    match self.fetch(query, &mut page).await {
+                        Err(error) if self.range.follows && error.kind() == ErrorKind::TryLater && page.is_empty() => {
+                            drop(turn);
+                            tokio::time::sleep(RETRY_PAUSE).await;
+                            continue;
+                        }
+                        Err(error) if self.range.follows && error.kind() == ErrorKind::TryLater => {}
+                        outcome => self.failure = outcome.err(),
+                    }
                 }
             }
+            if !page.is_empty() {
+                return caller.hold(page).await.map(Some);
+            }
         }
-        Ok(Some(page))
     }
+}
 
-    fn rest(&mut self) {
-        self.follower = None;
-    }
+/// Where damage has cut a log short, a read must go on to that and fail.
+fn end_of(info: &Info) -> u64 {
+    info.size + u64::from(info.is_severed)
 }

@@ -16,7 +16,7 @@ pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 pub(super) struct Problem {
     /// `urn:vinelog:problem:` and a word that never changes.
     r#type: String,
-    title: &'static str,
+    pub(super) title: &'static str,
     status: u16,
     /// The cause.
     pub(super) detail: String,

@@ -88,7 +88,7 @@ pub(super) async fn read_records(
 ) -> Reply {
     let Reading { from, count, since, until, follow, format } = reading;
     let (since, until) = (time("since", since.as_deref())?, time("until", until.as_deref())?);
-    let mut range = Range { from, count, since, until, follows: follow == Some(true) };
+    let mut range = Range { from, count, since, until, follows: follow == Some(true), resumes: false };
     let framing = match (range.follows, format == Some(Form::Csv)) {
         (true, true) => return Err(Problem::bad_input("format=csv cannot go with follow=true")),
         (true, false) => Framing::Events,
@@ -103,7 +103,7 @@ pub(super) async fn read_records(
             return Ok(StatusCode::NO_CONTENT.into_response());
         }
     }
-    let pager = Pager::open(gateway.clone(), log, range, framing).await?;
+    let pager = Pager::open(gateway.clone(), caller.clone(), log, range, framing).await?;
     let from = pager.next_number();
     let mut response = stream::respond(gateway, caller, framing, pager).await?;
     response.headers_mut().insert("vinelog-from", from.into());
@@ -121,7 +121,7 @@ pub(super) async fn read_records(
 ))]
 pub(super) async fn get_record(State(gateway): Shared, caller: Caller, InPath(path): InPath<RecordPath>) -> Reply {
     let log = caller.readable(&gateway.client, &path.log).await?;
-    let (_turn, record) = (gateway.fetches.acquire().await, log.get(path.n).await?);
+    let (_turn, record) = (caller.fetching(&gateway).await, log.get(path.n).await?);
     let mut response = caller.reply("application/octet-stream", record.data.to_vec()).await?;
     let time = HeaderValue::try_from(record.time().to_string()).expect("a time is plain ASCII");
     response.headers_mut().insert("vinelog-n", record.n.into());
@@ -137,7 +137,7 @@ pub(super) async fn get_record(State(gateway): Shared, caller: Caller, InPath(pa
 ))]
 pub(super) async fn get_receipt(State(gateway): Shared, caller: Caller, InPath(path): InPath<RecordPath>) -> Reply {
     let log = caller.readable(&gateway.client, &path.log).await?;
-    let _turn = gateway.fetches.acquire().await;
+    let _turn = caller.fetching(&gateway).await;
     caller.reply("text/plain; charset=utf-8", log.prove(path.n).await?.into()).await
 }
 

@@ -2,15 +2,14 @@
 //!
 //! One thread writes all that waits with one sync. The gateways of one home share the file.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::mpsc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use redb::{ConcurrencyMode, Database, ReadableTable, ReadableTableMetadata, TableDefinition};
-use tokio::sync::{OwnedMutexGuard, oneshot};
+use tokio::sync::oneshot;
 use vinelog_core::{FORMAT_VERSION, encode};
 
 use super::Reply;
@@ -24,12 +23,11 @@ const MAX_KEYS: u64 = 10_000_000;
 const MAX_JOBS_AT_ONCE: usize = 4096;
 const CACHE_BYTES: usize = 16 << 20;
 
-/// The hash of a token's name, a log and a key.
+/// The hash of a token's name, a log and a key; or of a log and a number, to note whose record that is.
 type Key = [u8; 32];
 
 pub(super) struct Repeats {
     jobs: mpsc::Sender<Job>,
-    turns: Mutex<HashMap<Key, Weak<tokio::sync::Mutex<()>>>>,
     last_time_ns: Mutex<i64>,
 }
 
@@ -38,8 +36,8 @@ pub(super) struct Attempt {
     /// The hash of the request's time and body.
     pub(super) request: [u8; 32],
     pub(super) time_ns: i64,
-    /// The record's number is above this.
-    pub(super) after: u64,
+    /// In seconds since 1970.
+    pub(super) first_seen: i64,
     pub(super) stage: Stage,
 }
 
@@ -62,21 +60,7 @@ impl Repeats {
     pub(super) fn start(path: PathBuf) -> Self {
         let (jobs, waiting) = mpsc::channel();
         std::thread::spawn(move || work(&path, &waiting));
-        Self { jobs, turns: Mutex::default(), last_time_ns: Mutex::default() }
-    }
-
-    /// Waits until no other request has this key under way.
-    pub(super) async fn turn(&self, key: Key) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            if turns.len() == turns.capacity() {
-                turns.retain(|_, turn| turn.strong_count() > 0);
-            }
-            let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key, Arc::downgrade(&turn));
-            turn
-        };
-        turn.lock_owned().await
+        Self { jobs, last_time_ns: Mutex::default() }
     }
 
     /// Now, or just after the last time that this gave, if the clock has not moved on.
@@ -145,7 +129,11 @@ fn commit(database: &Database, jobs: Vec<Job>) -> Result<(), redb::Error> {
                     ages.remove((second, old))?;
                     attempts.remove(old)?;
                 }
-                let earlier = attempts.get(key)?.map(|row| decode(row.value())).transpose()?;
+                let mut earlier = attempts.get(key)?.map(|row| decode(row.value())).transpose()?;
+                if let Some(expired) = earlier.take_if(|earlier| earlier.first_seen < now - KEPT_SECONDS) {
+                    ages.remove((expired.first_seen, key))?;
+                    attempts.remove(key)?;
+                }
                 if earlier.is_none() && attempts.len()? >= MAX_KEYS {
                     let full = "the gateway has been given 10 million idempotency keys in a day";
                     replies.push((sender, Err(Problem::new(Kind::OverShare, full))));
@@ -153,7 +141,7 @@ fn commit(database: &Database, jobs: Vec<Job>) -> Result<(), redb::Error> {
                 }
                 if earlier.is_none() {
                     attempts.insert(key, &*encode(&(FORMAT_VERSION, attempt)))?;
-                    ages.insert((now, key), ())?;
+                    ages.insert((attempt.first_seen, key), ())?;
                 }
                 replies.push((sender, Ok(earlier)));
             }
@@ -173,5 +161,30 @@ fn decode(row: &[u8]) -> std::io::Result<Attempt> {
     match row {
         [FORMAT_VERSION, attempt @ ..] => borsh::from_slice(attempt),
         _ => Err(std::io::Error::other("a later release wrote it")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_key_is_kept_for_a_day_and_no_longer() {
+        let folder = tempfile::tempdir().unwrap();
+        let repeats = Repeats::start(folder.path().join("keys.redb"));
+        let aged = |seconds| Attempt {
+            request: [0; 32],
+            time_ns: seconds,
+            first_seen: Timestamp::now().as_second() - seconds,
+            stage: Stage::Begun,
+        };
+        for (key, seconds, is_kept) in [(1, KEPT_SECONDS - 60, true), (2, KEPT_SECONDS + 60, false)] {
+            assert!(repeats.begin([key; 32], aged(seconds)).await.unwrap().is_none());
+            assert_eq!(repeats.begin([key; 32], aged(0)).await.unwrap().is_some(), is_kept);
+            assert_eq!(
+                repeats.begin([key; 32], aged(1)).await.unwrap().unwrap().time_ns,
+                if is_kept { seconds } else { 0 }
+            );
+        }
     }
 }

@@ -62,10 +62,14 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for InQuery<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         // As in a form, a parameter without a value is not given.
-        let pairs = parts.uri.query().unwrap_or_default().split('&');
-        let given: Vec<&str> =
-            pairs.filter(|pair| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty())).collect();
-        let uri = format!("/?{}", given.join("&")).parse().map_err(Problem::bad_input)?;
+        let pairs = || parts.uri.query().unwrap_or_default().split('&');
+        let is_given = |pair: &&str| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty());
+        let uri = match pairs().all(|pair| is_given(&pair)) {
+            true => parts.uri.clone(),
+            false => format!("/?{}", pairs().filter(is_given).collect::<Vec<_>>().join("&"))
+                .parse()
+                .map_err(Problem::bad_input)?,
+        };
         Query::try_from_uri(&uri)
             .map(|Query(value)| Self(value))
             .map_err(|refusal| Problem::bad_input(refusal.body_text()))

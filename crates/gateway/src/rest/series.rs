@@ -68,7 +68,7 @@ struct Extremes {
 ))]
 pub(super) async fn list_fields(State(gateway): Shared, caller: Caller, InPath(path): InPath<LogPath>) -> Reply {
     let log = caller.readable(&gateway.client, &path.log).await?;
-    let (_turn, mut fields) = (gateway.fetches.acquire().await, Vec::new());
+    let (_turn, mut fields) = (caller.fetching(&gateway).await, Vec::new());
     let mut reader = log.read(Query::new().from(-(SAMPLED_RECORDS as i64)).count(SAMPLED_RECORDS)).await?;
     while let Some(record) = reader.next().await? {
         tokio::task::block_in_place(|| field::add_numeric(&record.data, &mut fields));
@@ -93,9 +93,9 @@ pub(super) async fn get_series(
     let points =
         points.ok_or_else(|| Problem::bad_input("points is from 4 to 20000, and a field has up to 255 characters"))?;
     let (since, until) = (time("since", wanted.since.as_deref())?, time("until", wanted.until.as_deref())?);
-    let query = Range { from: wanted.from, count: None, since, until, follows: false }.query()?;
+    let query = Range { from: wanted.from, count: None, since, until, follows: false, resumes: false }.query()?;
     let log = caller.readable(&gateway.client, &path.log).await?;
-    let (_turn, size) = (gateway.scans.acquire().await, log.info().await?.size);
+    let (_turn, size) = (caller.scanning(&gateway).await, log.info().await?.size);
     let mut series = Series { times: Vec::new(), values: Vec::new(), count: 0, non_numeric: 0, last: size };
     if wanted.from.is_some_and(|from| from > size as i64) {
         return caller.json(series).await;

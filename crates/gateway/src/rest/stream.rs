@@ -1,7 +1,6 @@
 //! Answers that go on for long. They end when their token does, and one that is cut short never looks whole.
 
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,17 +9,16 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio::time::{Instant, interval_at, sleep};
 
 use super::caller::{Caller, too_much};
-use super::problem::Problem;
+use super::problem::{Kind, Problem};
 use super::{Gateway, Reply};
 
-/// A source rests once its client has left a page untaken for this long.
-const PATIENCE: Duration = Duration::from_millis(100);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Proxies close a connection that is silent for long.
 const CHECKS_BETWEEN_COMMENTS: u32 = 15;
+const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 /// Breaking a connection off drops what is unsent, so the problem gets a head start.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
@@ -32,11 +30,8 @@ pub(super) enum Framing {
 }
 
 pub(super) trait Pages: Send + 'static {
-    /// The next part of the answer, or `None` at its end.
-    fn next_page(&mut self) -> impl Future<Output = Reply<Option<Vec<u8>>>> + Send;
-
-    /// Lets go of whatever was fetched ahead.
-    fn rest(&mut self) {}
+    /// The next part of the answer, held against its token, or `None` at its end.
+    fn next_page(&mut self) -> impl Future<Output = Reply<Option<Bytes>>> + Send;
 }
 
 struct Feed {
@@ -53,13 +48,13 @@ pub(super) async fn respond(gateway: Arc<Gateway>, caller: Caller, framing: Fram
         return Err(too_much());
     }
     let (first, media_type) = match framing {
-        Framing::Events => (Some(b":\n\n".to_vec()), "text/event-stream"),
+        Framing::Events => (Some(COMMENT), "text/event-stream"),
         Framing::Lines => (pages.next_page().await?, "application/x-ndjson"),
         Framing::Csv => (pages.next_page().await?, "text/csv; charset=utf-8"),
     };
     let (body, mut taken) = mpsc::channel(1);
     if let Some(first) = first {
-        let _ = body.try_send(Ok(caller.hold(first).await?));
+        let _ = body.try_send(Ok(first));
         let feed = Feed { gateway, caller, framing, body };
         tokio::spawn(async move { (feed.run(pages).await, places).0 });
     }
@@ -74,14 +69,16 @@ impl Feed {
             sent = self.send(pages) => sent.err(),
             problem = self.watch_token() => Some(problem),
             () = self.body.closed() => None,
-            _ = stopping.wait_for(|is_stopping| *is_stopping), if self.framing == Framing::Events => None,
+            _ = stopping.wait_for(|is_stopping| *is_stopping), if self.framing == Framing::Events => {
+                Some(Problem::new(Kind::TryLater, "the gateway is stopping\nhint: resume with Last-Event-ID"))
+            }
         };
         let Some(problem) = problem else { return };
         self.gateway.alarms.see(&problem);
         let last = match self.framing {
             Framing::Events => format!("event: problem\ndata: {}\n\n", problem.json()),
             Framing::Lines => format!("{{\"problem\":{}}}\n", problem.json()),
-            Framing::Csv => String::new(),
+            Framing::Csv => format!("problem: the export is cut short here. {}\n", problem.title),
         };
         let _ = self.body.send(Ok(last.into())).await;
         sleep(LAST_WORDS).await;
@@ -90,15 +87,11 @@ impl Feed {
 
     async fn send(&self, mut pages: impl Pages) -> Reply<()> {
         loop {
-            let mut room = pin!(self.body.reserve());
             // The room is given back, so that a comment can use it meanwhile.
-            if timeout(PATIENCE, &mut room).await.is_err() {
-                pages.rest();
-                drop(room.await);
-            }
+            drop(self.body.reserve().await);
             let Some(page) = pages.next_page().await? else { return Ok(()) };
             self.caller.check()?;
-            let _ = self.body.send(Ok(self.caller.hold(page).await?)).await;
+            let _ = self.body.send(Ok(page)).await;
         }
     }
 
@@ -111,7 +104,7 @@ impl Feed {
             }
             count = (count + 1) % CHECKS_BETWEEN_COMMENTS;
             if count == 0 && self.framing == Framing::Events {
-                let _ = self.body.try_send(Ok(Bytes::from_static(b":\n\n")));
+                let _ = self.body.try_send(Ok(COMMENT));
             }
         }
     }

@@ -6,11 +6,12 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use vinelog_client::Values;
 use vinelog_client::limits::MAX_VALUE_BYTES;
+use vinelog_client::{Error, Values};
 use vinelog_export::ValueJson;
 
 use super::caller::Caller;
@@ -52,6 +53,7 @@ pub(super) struct Put {
 
 struct Listing {
     gateway: Arc<Gateway>,
+    caller: Caller,
     key: String,
     values: Values,
     has_any: bool,
@@ -70,8 +72,13 @@ pub(super) async fn get_values(
     InQuery(author): InQuery<Author>,
 ) -> Reply {
     caller.need(caller.rights.may_get(&key), "get this key", "--get KEY")?;
-    let values = gateway.client.get(&key, author.by.as_deref()).await?;
-    stream::respond(gateway.clone(), caller, Framing::Lines, Listing { gateway, key, values, has_any: false }).await
+    let values = match gateway.client.get(&key, author.by.as_deref()).await {
+        // What a name stands for is for those who may look it up.
+        Err(Error::NotFound(_)) if !caller.rights.scopes.lookup => return Err(no_value()),
+        values => values?,
+    };
+    let listing = Listing { gateway: gateway.clone(), caller: caller.clone(), key, values, has_any: false };
+    stream::respond(gateway, caller, Framing::Lines, listing).await
 }
 
 /// Put a value
@@ -113,20 +120,20 @@ pub(super) async fn remove_value(
 }
 
 impl Pages for Listing {
-    async fn next_page(&mut self) -> Reply<Option<Vec<u8>>> {
-        let (_turn, mut page) = (self.gateway.fetches.acquire().await, Vec::new());
+    async fn next_page(&mut self) -> Reply<Option<Bytes>> {
+        let (_turn, mut page) = (self.caller.fetching(&self.gateway).await, Vec::new());
         let Some(values) = self.values.next_page().await? else {
-            return if self.has_any {
-                Ok(None)
-            } else {
-                Err(Problem::new(Kind::NotFound, "the key has no such value"))
-            };
+            return if self.has_any { Ok(None) } else { Err(no_value()) };
         };
         for value in &values {
             serde_json::to_writer(&mut page, &ValueJson::new(&self.key, value)).expect("writing to memory cannot fail");
             page.push(b'\n');
         }
         self.has_any = true;
-        Ok(Some(page))
+        self.caller.hold(page).await.map(Some)
     }
+}
+
+fn no_value() -> Problem {
+    Problem::new(Kind::NotFound, "the key has no such value")
 }

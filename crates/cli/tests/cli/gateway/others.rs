@@ -30,6 +30,7 @@ fn values_are_put_got_and_removed() {
     net.member("alice").ok(&["kv", "put", "config/mode", "eco", "--ttl", "1h"]);
     assert_eq!(http.get(path).lines(), net.json(&["kv", "get", "config/mode"]));
     assert_eq!(http.get(&format!("{path}?by=admin")).json()["value_base64"], "/w==");
+    assert_eq!(http.get(&format!("{path}?by=nobody")).expect(404).json()["detail"], "the key has no such value");
     http.send("DELETE", path, "eco").refused(403, "only they can remove it");
     http.send("DELETE", path, b"\xff").expect(204);
     assert_eq!(net.ok(&["kv", "get", "config/mode"]), "eco\n");

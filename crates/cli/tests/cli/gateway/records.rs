@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{RECORDS, start};
 use crate::harness::{Net, eventually, find_text, numbers, wide_numbers};
 use crate::http::{Answer, Events, Gateway};
-use crate::liar::Liar;
+use crate::liar::{Liar, Passing};
 use crate::lying::editing;
 
 fn numbers_in(answer: Answer) -> Vec<u64> {
@@ -101,8 +101,9 @@ fn a_follower_resumes_across_restarts_with_no_gap_and_no_repeat() {
     http.post(RECORDS, "5001").expect(201);
     expect_events(&mut resumed, 4999..=5001);
     http.with("last-event-id", "10").get(&follow("&from=1&count=10")).expect(204);
+    http.with("last-event-id", "5002").get(&follow("")).refused(404, "a new log under the old name");
     gateway.process.terminate().expect(0);
-    assert_eq!(resumed.next(), None);
+    assert_eq!(resumed.map(|(_, _, problem)| problem["status"].clone()).collect::<Vec<_>>(), [503]);
 }
 
 #[test]
@@ -139,9 +140,44 @@ fn trimmed_records_are_named() {
     assert_eq!(numbers_in(http.get("/v1/logs/short/records")), Vec::from_iter(91..=100));
     http.get("/v1/logs/short/records?from=5").refused(410, "trimmed");
     let mut events = http.events("/v1/logs/short/records?follow=true&from=5");
-    let missed: Vec<_> = events.by_ref().take_while(|(kind, ..)| kind == "missed").collect();
-    assert_eq!((&missed[0].2["first"], missed.last().unwrap().1), (&json!(5), Some(90)));
-    expect_events(&mut events, 92..=100);
+    assert_eq!(events.next().unwrap(), ("missed".to_owned(), Some(90), json!({ "first": 5, "last": 90 })));
+    expect_events(&mut events, 91..=100);
+}
+
+#[test]
+fn many_followers_share_a_log_and_each_gets_its_own_range() {
+    let (net, _gateway, http) = start();
+    let until = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(4);
+    let mut all: Vec<Events> = (0..50).map(|_| http.events(&format!("{RECORDS}?follow=true"))).collect();
+    let mut waiting = http.events(&format!("{RECORDS}?follow=true&from=3&count=1"));
+    let timed = http.events(&format!("{RECORDS}?follow=true&since=2019-01-01T00:00:00Z&until={until}"));
+    for (n, year) in (1..).zip([2020, 2018, 2200, 2021]) {
+        http.post(&format!("{RECORDS}?time={year}-01-01T00:00:00Z"), n.to_string()).expect(201);
+    }
+    all.iter_mut().for_each(|events| expect_events(events, 1..=4));
+    expect_events(&mut waiting, 3..=3);
+    assert_eq!((waiting.next(), timed.map(|(_, id, _)| id.unwrap()).collect()), (None, vec![1, 4]));
+    net.ok(&["delete", "room/temp", "--yes"]);
+    all.into_iter().for_each(|events| assert_eq!(events.last().unwrap().2["status"], 404));
+}
+
+#[test]
+fn a_rollback_that_only_an_append_meets_is_an_alarm() {
+    let (mut net, gateway, http) = start();
+    net.back_up_data("backup");
+    http.post(RECORDS, "1").expect(201);
+    net.kill();
+    http.post(RECORDS, "2").expect(202);
+    net.restart();
+    eventually("it is sent", || net.size("room/temp") == 2);
+    net.stop();
+    http.post(RECORDS, "3").expect(202);
+    std::fs::remove_dir_all(&net.data).unwrap();
+    crate::harness::copy(net.path("backup"), &net.data);
+    net.restart();
+    eventually("there is an alarm", || gateway.metrics.metric("gateway_alarms_total") > 0.0);
+    gateway.metrics.get("/readyz").expect(503);
+    http.post(RECORDS, "4").refused(502, "rolled back");
 }
 
 #[test]
@@ -160,8 +196,15 @@ fn a_lie_is_a_problem_and_never_the_end_of_an_answer() {
     let mut lines = cut.lines();
     assert!(cut.status == 200 && !cut.is_whole && lines.pop().unwrap()["problem"]["status"] == 502);
     assert!(lines.len() <= 2500 && (1..).zip(&lines).all(|(n, record)| record["n"] == n));
-    assert!(!http.get(&format!("{RECORDS}?format=csv")).is_whole);
+    let csv = http.get(&format!("{RECORDS}?format=csv"));
+    assert!(!csv.is_whole && csv.text().ends_with("cut short here. Verification failed\n"));
     assert_eq!(http.events(&format!("{RECORDS}?follow=true&from=1")).last().unwrap().0, "problem");
+    liar.lie(|passing| {
+        if let Passing::Head(head) = passing {
+            head.severed = true;
+        }
+    });
+    assert!(!http.get(&format!("{RECORDS}?from=-64")).is_whole);
     assert!(
         http.get("/v1/alarms").text().contains("failed verification")
             && gateway.metrics.metric("gateway_alarms_total") >= 8.0

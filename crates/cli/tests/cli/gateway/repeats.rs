@@ -4,23 +4,23 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::{RECORDS, start};
-use crate::harness::{eventually, numbers};
+use crate::harness::{Net, eventually, numbers};
 use crate::http::Gateway;
 
 #[test]
 fn a_key_appends_once_on_any_gateway_of_the_home() {
     let (mut net, gateway, http) = start();
     let keyed = |key: &str| http.with("idempotency-key", key);
+    let second = Gateway::of(&net);
+    let both =
+        [keyed("a"), second.anonymous().with("authorization", http.authorization()).with("idempotency-key", "a")];
     std::thread::scope(|scope| {
-        for _ in 0..8 {
-            scope.spawn(|| assert_eq!(keyed("a").post(RECORDS, "1").expect(201).json()["n"], 1));
+        for http in both.iter().cycle().take(8) {
+            scope.spawn(|| assert_eq!(http.post(RECORDS, "1").expect(201).json()["n"], 1));
         }
     });
     keyed("a").post(RECORDS, "other").refused(422, "another body");
     keyed(&"k".repeat(256)).post(RECORDS, "1").refused(400, "255 bytes");
-    let second = Gateway::of(&net);
-    let through_second = second.anonymous().with("authorization", http.authorization()).with("idempotency-key", "a");
-    assert_eq!(through_second.post(RECORDS, "1").expect(201).json()["n"], 1);
     let other = gateway.client("other", &["--append", "*"]).with("idempotency-key", "a");
     assert_eq!(other.post(RECORDS, "2").expect(201).json()["n"], 2);
 
@@ -72,4 +72,21 @@ fn retries_across_crashes_of_the_gateway_append_each_record_once() {
         acknowledged.iter().map(|(_, value)| format!("{value}\n")).collect::<String>()
     );
     assert!((1..).zip(&acknowledged).all(|(expected, (n, _))| *n == expected));
+}
+
+#[test]
+fn keys_that_were_refused_each_get_a_record_although_those_are_alike() {
+    let mut net = Net::start();
+    net.ok(&["create", "room/temp"]);
+    let gateway = Gateway::of(&net.with("VINELOG_JOURNAL_LIMIT", "1kB"));
+    let http = gateway.client("test", &["--append", "*"]);
+    let post =
+        |key: &str| http.with("idempotency-key", key).post(&format!("{RECORDS}?time=2020-01-01T00:00:00Z"), [0; 600]);
+    post("a").expect(201);
+    net.kill();
+    post("b").expect(202);
+    ["c", "d"].iter().for_each(|key| post(key).refused(503, "is full"));
+    net.restart();
+    eventually("it is sent", || post("b").status == 201);
+    assert_eq!(["a", "b", "c", "d", "c"].map(|key| post(key).expect(201).json()["n"].clone()), [1, 2, 3, 4, 3]);
 }
