@@ -26,6 +26,10 @@ pub(crate) async fn gateway(options: Options, args: Gateway) -> Outcome {
         heard.hear(&notice);
         tracing::warn!("{notice}");
     }))?;
+    // One whose servers are only away may start.
+    if client.home().check_network(None).is_ok() {
+        client.ping().await?;
+    }
     let listener = TcpListener::bind(&args.listen).await.map_err(daemon::cannot_listen("listen", &args.listen))?;
     let address = listener.local_addr().map_err(Failure::other)?;
     let certificate = certificate(&args, address, &client)?;
@@ -101,8 +105,17 @@ pub(crate) async fn aggregate(options: Options, args: Aggregate, console: Consol
     left_out.iter().filter(|(_, count)| *count > 0).for_each(|(why, count)| text += &format!(", and {count} {why}"));
     let mut json = json!(written);
     (json["windows"], json["pending"]) = (windows.into(), pending.total().into());
-    if pending.total() > 0 && !console.json {
-        console::tell("note", format!("{} left for the next window that ends", counted(pending.total(), "record")));
+    let open = pending.count + pending.non_numeric;
+    let notes = [
+        (open, "in windows that have not ended, for a later run"),
+        (
+            pending.late,
+            "late for windows that are closed, and in no result's numbers\nhint: to take them in, aggregate into a new log",
+        ),
+        (pending.ahead + pending.trimmed, "ahead of the clock or trimmed, and in no result's numbers"),
+    ];
+    for (count, what) in notes.into_iter().filter(|(count, _)| *count > 0) {
+        console::tell("note", format!("{} {what}", counted(count, "record")));
     }
     console.result(text, json)
 }

@@ -103,7 +103,7 @@ impl fmt::Display for Notice {
             }
             Self::BadReplica { server, cause } => write!(f, "not using {server}: {}", first_line(cause)),
             Self::Offline(cause) => write!(f, "{}; trying again", first_line(cause)),
-            Self::Online => write!(f, "connected again"),
+            Self::Online => write!(f, "connected to a server again"),
             Self::Unprovable { log, seen } => write!(
                 f,
                 "{log} is trimmed past the {} that this home saw, so it can no longer be proved to extend them",

@@ -74,7 +74,8 @@ export function table(columns, rows) {
 export function payload(text, base64, shortLength = PREVIEW_LENGTH) {
   const whole = text ?? base64 ?? "";
   const mark = text === undefined ? badge("binary, as base64") : whole === "" && badge("empty");
-  if (whole.length <= shortLength) return el("div", {}, mark, el("pre", {}, whole));
+  // JSON has few spaces, and would be broken within a number.
+  if (whole.length <= shortLength) return el("div", {}, mark, el("pre", {}, ...whole.split(/(?<=,)(?=")/).flatMap((part) => [part, el("wbr")])));
   const rest = whole.length > LONGEST_SHOWN && el("p", "muted small", `${number(whole.length - LONGEST_SHOWN)} more characters are not shown.`);
   const summary = el("summary", {}, mark, el("code", "preview", `${whole.slice(0, PREVIEW_LENGTH)}…`));
   return el("details", {}, summary, el("pre", {}, whole.slice(0, LONGEST_SHOWN)), rest);

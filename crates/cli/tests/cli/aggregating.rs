@@ -107,7 +107,10 @@ fn what_is_left_out_is_counted_once() {
     append_at(&net, "a", base, [(0, "1"), (far_ahead, "1000"), (1, "off"), (2, r#"{"value":"3"}"#), (600, "off")]);
     assert_eq!(net.ok(&ONCE), "2 windows from 2 records, and 2 non-numeric, and 1 ahead\n");
     append_at(&net, "b", base, [(5, 1000)]);
-    assert_eq!(net.run(&ONCE).expect(0).saying("1 record left").out, "0 windows from 0 records\n");
+    assert_eq!(
+        net.run(&ONCE).expect(0).saying("1 record late for windows that are closed").out,
+        "0 windows from 0 records\n"
+    );
     append_at(&net, "a", base, [(1200, 7)]);
     // This window has not ended.
     append_at(&net, "a", Timestamp::now(), [(200, 9)]);

@@ -213,6 +213,25 @@ fn the_session_outlasts_the_bridge_the_broker_and_the_server() {
 }
 
 #[test]
+fn a_retained_state_that_came_back_meanwhile_is_logged_and_results_are_left_alone() {
+    let net = Net::start();
+    let Some(broker) = Mosquitto::start(&net) else { return };
+    net.spawn(&["aggregate", "totals", "--from", "door*", "--field", "value", "--every", "1h"]).line();
+    let bridge = Bridge::start(&net, &broker.url(), &["--in", "#"]);
+    ["open", "shut", "open", "shut"].iter().for_each(|state| broker.publish("door", &["-r", "-m", state]));
+    broker.publish("totals", &["-m", "1"]);
+    bridge.wait_for("logged", 5);
+    bridge.process.terminate().expect(0);
+    broker.publish("door", &["-r", "-q", "0", "-m", "open"]);
+    for fate in ["logged", "retained_again"] {
+        let bridge = Bridge::start(&net, &broker.url(), &["--in", "#"]);
+        bridge.wait_for(fate, 1);
+        bridge.process.terminate().expect(0);
+    }
+    assert_eq!((net.ok(&["read", "door"]), net.size("totals")), ("open\nshut\nopen\nshut\nopen\n".to_owned(), 0));
+}
+
+#[test]
 fn commands_go_out_from_a_cursor_and_old_ones_are_skipped() {
     let net = Net::start();
     let Some(broker) = Mosquitto::start(&net) else { return };

@@ -43,7 +43,7 @@ fn a_running_writer_drains_by_itself_when_the_server_returns() {
     writer.wait_for_message("trying again");
     assert_eq!(net.json(&["status"])[0]["backlog"][0]["waiting"], 2);
     net.restart();
-    writer.wait_for_message("connected again");
+    writer.wait_for_message("connected to a server again");
     writer.wait().expect(0);
     assert_eq!(net.ok(&["read", "a"]), numbers(1..=3));
 }

@@ -307,6 +307,9 @@ pub(super) fn of_kind(name: &str, found: Option<rows::Entry>, kinds: &[Kind]) ->
         }
         None => {
             let hint = match kinds[0] {
+                Kind::Log if name.split('/').any(|level| matches!(level, "#" | "+")) => {
+                    "in a pattern, * stands for any text"
+                }
                 Kind::Log => "`vinelog list` shows your logs, and `vinelog create` makes one",
                 Kind::User => "`vinelog user list` shows them with their registries",
                 Kind::Group => "`vinelog group list` shows them with their registries",

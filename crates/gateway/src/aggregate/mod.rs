@@ -29,6 +29,8 @@ use windows::Windows;
 use crate::health::Health;
 use crate::{Run, first_line};
 
+/// Marks the logs of results that are made here, so that no bridge takes one for a topic's.
+pub(crate) const META_KEY: &str = "aggregate_field";
 /// Each costs about 250 bytes.
 const MAX_OPEN_RUNS: usize = 120_000;
 /// A record is ahead if it is further in the future than this, and than the lateness.
@@ -123,10 +125,11 @@ async fn output_log(client: &Client, settings: &Settings) -> Result<Log> {
     let logs = sources::find(client, settings, known.as_ref().map(Log::id), true).await?;
     if logs.is_empty() {
         let none = format!("no other log matches {}", settings.from.join(" or "));
+        let hint = "a pattern matches your own logs, or those of --owner NAME";
         if settings.is_once {
-            return Err(Error::NotFound(none + "\nhint: a pattern matches your own logs, or those of --owner NAME"));
+            return Err(Error::NotFound(format!("{none}\nhint: {hint}")));
         }
-        tracing::info!("{none} yet");
+        tracing::warn!("{none} yet; {hint}");
     }
     if let Some(log) = &known
         && log.info().await?.size > 0
@@ -136,7 +139,7 @@ async fn output_log(client: &Client, settings: &Settings) -> Result<Log> {
     sources::check_field(&logs, &settings.field).await?;
     match known {
         Some(log) => Ok(log),
-        None => client.create(&settings.output, NewLog::default()).await,
+        None => client.create(&settings.output, NewLog::default().meta(META_KEY, &settings.field)).await,
     }
 }
 
@@ -222,6 +225,8 @@ impl Aggregate<'_> {
                     log = source.log.name().as_str(),
                     why = fate,
                     so_far = after,
+                    field = self.settings.field,
+                    read_up_to = source.last_read(),
                     "records are left out of the numbers"
                 );
             }

@@ -134,6 +134,10 @@ impl Source {
         }
     }
 
+    pub(super) fn last_read(&self) -> u64 {
+        self.next - 1
+    }
+
     /// Reads a page into the windows, or less if that would add more than `max_runs` to them. A record is ahead if its
     /// time is after `latest_ns`.
     pub(super) async fn read(

@@ -142,9 +142,12 @@ impl Broker {
                 "the broker at {address} refuses the client id\nhint: give another with --client-id"
             )),
             ConnectionError::Tls(error) => Error::Unreachable(format!(
-                "no TLS with the broker at {address}: {error}\nhint: its certificate must name that host; --ca FILE trusts an authority of your own"
+                "no TLS with the broker at {address}: {error}\n\
+                 hint: the port must be one for TLS, and the certificate must name that host; --ca FILE trusts your own authority"
             )),
-            error => Error::Unreachable(format!("no connection to the broker at {address}: {error}")),
+            error => Error::Unreachable(format!(
+                "no connection to the broker at {address}: {error}\nhint: check that it runs there, and whether it needs mqtts://"
+            )),
         }
     }
 

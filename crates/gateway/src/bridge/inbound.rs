@@ -89,6 +89,10 @@ impl<'a> Inbound<'a> {
         let known: Subscriptions = load(&self.file)?.unwrap_or_default();
         for old in known.filters.iter().filter(|old| !filters.contains(old)) {
             self.unsubscribe(mqtt, old).await?;
+            tracing::warn!(
+                filter = old,
+                "unsubscribed from a filter that is no longer given; the broker keeps nothing more for it"
+            );
         }
         if known.filters != *filters {
             tokio::task::block_in_place(|| save(&self.file, &Subscriptions { filters: filters.clone() }))?;
@@ -230,25 +234,31 @@ async fn is_repeat(open: &Open, message: &Publish, is_resumed: bool) -> Result<b
     if !open.writer.is_online() {
         return Ok(by_the_session);
     }
-    match is_logged(open, message, if is_resumed { RETAINED_DEPTH } else { 1 }).await {
+    match is_logged(open, message, is_resumed).await {
         Err(error) if is_passing(&error) => Ok(by_the_session),
         found => found,
     }
 }
 
-/// Whether one of the newest `depth` records is this message.
-async fn is_logged(open: &Open, message: &Publish, depth: i64) -> Result<bool> {
+async fn is_logged(open: &Open, message: &Publish, is_resumed: bool) -> Result<bool> {
     open.writer.flush().await?;
-    for depth in [1, depth] {
-        let mut reader = open.log.read(Query::new().from(-depth)).await?;
-        loop {
-            match reader.next().await {
-                Ok(Some(record)) if record.data == message.payload => return Ok(true),
-                Ok(Some(_)) | Err(Error::Trimmed { .. }) => {}
-                Ok(None) => break,
-                Err(error) => return Err(error),
-            }
+    let is_newest = copies(open, message, 1).await? > 0;
+    if is_newest || !is_resumed {
+        return Ok(is_newest);
+    }
+    // The session keeps no message of QoS 0, so a state that comes and goes may have come back while the bridge was away.
+    let most = if message.qos == QoS::AtMostOnce { 1 } else { u64::MAX };
+    Ok((1..=most).contains(&copies(open, message, RETAINED_DEPTH).await?))
+}
+
+/// How many of the newest `depth` records are this message.
+async fn copies(open: &Open, message: &Publish, depth: i64) -> Result<u64> {
+    let (mut reader, mut count) = (open.log.read(Query::new().from(-depth)).await?, 0);
+    loop {
+        match reader.next().await {
+            Ok(Some(record)) => count += u64::from(record.data == message.payload),
+            Err(Error::Trimmed { .. }) => {}
+            end => return end.map(|_| count),
         }
     }
-    Ok(false)
 }

@@ -119,6 +119,9 @@ impl Settings {
                 "{bad:?} is no topic filter\nhint: + stands for one level, and # for the rest"
             )));
         }
+        for filter in self.filters.iter().filter(|filter| filter.contains('*')) {
+            tracing::warn!(filter, "in MQTT a * stands only for itself; + stands for one level, and # for the rest");
+        }
         for (_, topic) in &self.outputs {
             if !fits(topic) || !rumqttc::valid_topic(topic) {
                 return Err(Error::BadInput(format!(

@@ -5,7 +5,7 @@
 
 use vinelog_client::{Client, Error, Log, Name, NewLog, Result, Retention};
 
-use crate::digest;
+use crate::{aggregate, digest};
 
 const META_KEY: &str = "mqtt_topic";
 const MAX_NOTED_BYTES: usize = 1024;
@@ -32,7 +32,11 @@ pub(super) async fn log_of(client: &Client, prefix: &str, topic: &str, keep: Ret
         let is_its =
             |log: &Log| log.metadata().meta.get(META_KEY).map_or(log.name().local() == name, |own| *own == noted);
         match log {
-            Ok(log) if is_its(&log) && log.is_writable()? => return Ok(log),
+            Ok(log)
+                if is_its(&log) && !log.metadata().meta.contains_key(aggregate::META_KEY) && log.is_writable()? =>
+            {
+                return Ok(log);
+            }
             Ok(_) | Err(Error::NotFound(_) | Error::NotAllowed(_)) => {}
             Err(error) => return Err(error),
         }

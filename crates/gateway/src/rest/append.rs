@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use vinelog_client::limits::MAX_RECORD_BYTES;
-use vinelog_client::{LogId, Query};
+use vinelog_client::{Error, LogId, Query};
 use vinelog_core::{encode, sha256};
 
 use super::caller::Caller;
@@ -95,7 +95,13 @@ async fn writer(gateway: &Gateway, caller: &Caller, name_or_id: &str) -> Reply<A
     if !caller.rights.may_append(&name) {
         return Err(refusal());
     }
-    let open = gateway.writers.get(name.folded(), || client.log(name.as_str())).await?;
+    let open = gateway.writers.get(name.folded(), || client.log(name.as_str())).await.map_err(|error| match error {
+        Error::NotFound(_) => {
+            let hint = "hint: PUT /v1/logs/{log} or `vinelog create` makes one";
+            Problem::new(Kind::NotFound, format!("{}\n{hint}", crate::first_line(&error)))
+        }
+        error => error.into(),
+    })?;
     match id.filter(|id| *id != open.log.id()) {
         Some(id) => Err(Problem::new(Kind::NotFound, format!("the log {id} was deleted"))),
         None => Ok(open),

@@ -165,10 +165,12 @@ fn router(gateway: &Arc<Gateway>) -> Router {
         .routes(routes!(caller::describe_token))
         .routes(routes!(alarms::list_alarms))
         .split_for_parts();
-    let no_route = "there is nothing at this path\nhint: write each / in a name as %2F; /openapi.json lists the routes";
+    let no_route = "there is nothing at this path\nhint: write each / in a name as %2F, and none at the end; /openapi.json lists the routes";
     api.merge(console::routes(&openapi::finish(document)))
         .fallback(async move || Problem::new(Kind::NotFound, no_route))
-        .method_not_allowed_fallback(async || Problem::new(Kind::BadMethod, "this path takes other methods"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(Kind::BadMethod, "this path takes other methods\nhint: the header Allow names them")
+        })
         .layer(from_fn_with_state(gateway.clone(), guard))
         .with_state(gateway.clone())
 }

@@ -1,8 +1,10 @@
 //! Reading the parts of a request. Whatever is wrong with one is a problem.
 
+use std::error::Error;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
@@ -70,9 +72,13 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for InQuery<T> {
                 .parse()
                 .map_err(Problem::bad_input)?,
         };
-        Query::try_from_uri(&uri)
-            .map(|Query(value)| Self(value))
-            .map_err(|refusal| Problem::bad_input(refusal.body_text()))
+        let bad = |refusal: QueryRejection| {
+            Problem::bad_input(format!(
+                "the query is wrong: {}",
+                refusal.source().map(ToString::to_string).unwrap_or_default()
+            ))
+        };
+        Query::try_from_uri(&uri).map(|Query(value)| Self(value)).map_err(bad)
     }
 }
 
@@ -106,7 +112,7 @@ impl Upload {
 pub(super) fn time(name: &str, text: Option<&str>) -> Reply<Option<Timestamp>> {
     let bad = |_| {
         Problem::bad_input(format!(
-            "{name} is no time with a zone\nhint: give one like 2024-01-31T14:30:00Z, with + as %2B"
+            "the parameter {name} is not in RFC 3339\nhint: give one like 2024-01-31T14:30:00Z, with + as %2B"
         ))
     };
     text.map(|text| text.parse().map_err(bad)).transpose()

@@ -166,9 +166,10 @@ fn beyond_loopback_there_is_only_tls() {
 }
 
 #[test]
-fn a_port_or_certificate_that_cannot_be_used_stops_the_start() {
+fn a_home_port_or_certificate_that_cannot_be_used_stops_the_start() {
     let net = Net::start();
     net.fails(&["gateway", "--listen", &Gateway::of(&net).address.replace(':', ":x")], 2, "a host and a port");
+    net.newcomer("lost").fails(&["gateway", "--listen", "127.0.0.1:0"], 6, "knows no server");
     net.fails(&["gateway", "--listen", &net.address], 1, "another address with --listen");
     net.fails(&["gateway", "--listen", "127.0.0.1:0", "--cert", &net.file("bad.pem", "text")], 2, "in PEM");
 }
