@@ -1,6 +1,7 @@
-//! Measures Vinelog beside NATS JetStream, Redis and Postfix, each started on loopback and storing to the same disk.
+//! Measures Vinelog beside NATS JetStream, Redis, Postfix and Mosquitto, each started on loopback and storing to the same disk.
 
 mod churn;
+mod gateway;
 mod load;
 mod mail;
 mod nats;
@@ -23,7 +24,7 @@ use clap::{Parser, ValueEnum};
 use crate::load::Load;
 use crate::report::Report;
 
-/// Vinelog beside NATS JetStream, Redis and Postfix
+/// Vinelog beside NATS JetStream, Redis, Postfix and Mosquitto
 #[derive(Parser)]
 struct Args {
     /// Each figure is the median of this many rounds
@@ -41,6 +42,9 @@ struct Args {
     /// Users in the registry, which also gets a tenth as many groups
     #[arg(long, default_value_t = 100_000)]
     users: usize,
+    /// One more line for mosquitto.conf
+    #[arg(long, default_value = "")]
+    mosquitto: String,
     /// Run only these parts [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
@@ -67,6 +71,9 @@ enum Part {
     Smtp,
     Group,
     Waiting,
+    Rest,
+    Bridge,
+    Aggregate,
 }
 
 #[tokio::main]
@@ -150,6 +157,18 @@ async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     if runs(Part::Waiting) {
         eprintln!("a million messages");
         report.others.extend(mail::memory(&binary, folder()?.path()).await?);
+    }
+    if runs(Part::Rest) {
+        eprintln!("REST");
+        report.others.extend(gateway::rest(&binary, &folder, args.rounds, &load).await?);
+    }
+    if runs(Part::Bridge) {
+        eprintln!("the MQTT bridge");
+        report.others.extend(gateway::bridge(&binary, &folder, args.rounds, &args.mosquitto).await?);
+    }
+    if runs(Part::Aggregate) {
+        eprintln!("aggregation");
+        report.others.extend(gateway::aggregate(&binary, folder()?.path(), args.rounds).await?);
     }
     Ok(())
 }

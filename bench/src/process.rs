@@ -38,10 +38,28 @@ impl Process {
 
     /// Runs `vinelog serve` with a home of its own, and waits until it is ready.
     pub(crate) fn serve(binary: &Path, home: &Path, flags: &[&str]) -> Result<Self> {
-        let mut command = Command::new(binary);
-        command.env("VINELOG_HOME", home).args(["serve", "--listen", "127.0.0.1:0"]).args(flags);
-        let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("cannot run vinelog")?;
-        let mut process = Self { child, address: String::new() };
+        Self::until_ready(binary, home, &[&["serve", "--listen", "127.0.0.1:0"], flags].concat())
+    }
+
+    pub(crate) fn of(child: Child) -> Self {
+        Self { child, address: String::new() }
+    }
+
+    /// Runs a command that ends, and returns what it printed and the most memory that it was seen to have.
+    pub(crate) fn measure(binary: &Path, home: &Path, args: &[&str]) -> Result<(String, u64)> {
+        let (mut child, mut peak_bytes) = (vinelog(binary, home, args)?, 0);
+        while child.try_wait()?.is_none() {
+            peak_bytes = memory_bytes(&child.id().to_string(), "VmHWM:").unwrap_or(peak_bytes);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let ended = child.wait_with_output()?;
+        ensure!(ended.status.success(), "vinelog {args:?} failed");
+        Ok((String::from_utf8(ended.stdout)?, peak_bytes))
+    }
+
+    /// Runs a command that serves, and waits until it is ready.
+    pub(crate) fn until_ready(binary: &Path, home: &Path, args: &[&str]) -> Result<Self> {
+        let mut process = Self::of(vinelog(binary, home, args)?);
         let line = BufReader::new(process.child.stdout.take().context("no output")?)
             .lines()
             .next()
@@ -72,6 +90,17 @@ impl Drop for Process {
         // What one system left unsynced must not be written during the next one's turn.
         rustix::fs::sync();
     }
+}
+
+fn vinelog(binary: &Path, home: &Path, args: &[&str]) -> Result<Child> {
+    let mut command = Command::new(binary);
+    command
+        .env("VINELOG_HOME", home)
+        .args(args)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .context("cannot run vinelog")
 }
 
 /// Its port is below those that connections are given, so none takes it before a server does.
