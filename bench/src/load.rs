@@ -1,7 +1,5 @@
 //! The records that every system gets, and how they are timed.
 
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -10,33 +8,76 @@ use bytes::Bytes;
 use crate::report::median;
 
 pub(crate) const RECORD_BYTES: usize = 128;
-/// Records repeat after this many.
-const DISTINCT_RECORDS: usize = 1 << 16;
+/// Records repeat after this much.
+const DISTINCT_BYTES: usize = 8 << 20;
+/// Writers that each have one record in flight, and how many each writes.
+pub(crate) const WRITERS: u64 = 256;
+pub(crate) const EACH_WRITES: u64 = 200;
+/// Subscribers, and how many records each gets.
+pub(crate) const SUBSCRIBERS: u64 = 1000;
+pub(crate) const EACH_GETS: u64 = 5000;
 
+#[derive(Clone)]
 pub(crate) struct Load {
     pub(crate) records: u64,
     pub(crate) singles: u64,
+    pub(crate) record_bytes: usize,
     random: Bytes,
 }
 
-/// What one system did in one round.
+/// What one system did in one round. What it was not given is not a number.
+#[derive(Clone, Copy)]
 pub(crate) struct Round {
     pub(crate) appends_per_s: f64,
+    pub(crate) public_per_s: f64,
+    /// Of the payload of 64 KiB records.
+    pub(crate) large_bytes_per_s: f64,
     pub(crate) replayed_per_s: f64,
     pub(crate) single_us: f64,
     /// The replay of what was appended one at a time.
-    pub(crate) singles_replayed_per_s: Option<f64>,
+    pub(crate) singles_replayed_per_s: f64,
+    /// From [`WRITERS`].
+    pub(crate) many_per_s: f64,
+    /// To [`SUBSCRIBERS`].
+    pub(crate) delivered_per_s: f64,
+}
+
+impl Round {
+    pub(crate) const NONE: Self = Self {
+        appends_per_s: f64::NAN,
+        public_per_s: f64::NAN,
+        large_bytes_per_s: f64::NAN,
+        replayed_per_s: f64::NAN,
+        single_us: f64::NAN,
+        singles_replayed_per_s: f64::NAN,
+        many_per_s: f64::NAN,
+        delivered_per_s: f64::NAN,
+    };
 }
 
 impl Load {
     pub(crate) fn new(records: u64, singles: u64) -> Self {
-        let mut random = vec![0; DISTINCT_RECORDS * RECORD_BYTES];
+        let mut random = vec![0; DISTINCT_BYTES];
         fastrand::Rng::with_seed(1).fill(&mut random);
-        Self { records, singles, random: random.into() }
+        Self { records, singles, record_bytes: RECORD_BYTES, random: random.into() }
+    }
+
+    /// Half a gibibyte in records of 64 KiB.
+    pub(crate) fn large(&self) -> Self {
+        Self { records: 8192, record_bytes: 64 << 10, ..self.clone() }
+    }
+
+    pub(crate) fn only(&self, records: u64) -> Self {
+        Self { records, ..self.clone() }
     }
 
     pub(crate) fn record(&self, index: u64) -> &[u8] {
-        &self.random[index as usize % DISTINCT_RECORDS * RECORD_BYTES..][..RECORD_BYTES]
+        &self.random[index as usize * self.record_bytes % DISTINCT_BYTES..][..self.record_bytes]
+    }
+
+    /// All that differ, one after another.
+    pub(crate) fn distinct_records(&self) -> &[u8] {
+        &self.random
     }
 
     pub(crate) fn shared_record(&self, index: u64) -> Bytes {
@@ -67,17 +108,7 @@ pub(crate) async fn per_second(count: u64, work: impl Future<Output = Result<()>
     Ok(count as f64 / started.elapsed().as_secs_f64())
 }
 
-/// The median time that the disk takes to sync one record into room that is already allocated.
-pub(crate) fn sync_us(folder: &Path) -> Result<f64> {
-    const SYNCS: usize = 500;
-    let file = tempfile::tempfile_in(folder)?;
-    file.write_all_at(&[0; SYNCS * RECORD_BYTES], 0)?;
-    file.sync_all()?;
-    let times_us = (0..SYNCS).map(|index| {
-        let started = Instant::now();
-        file.write_all_at(&[1; RECORD_BYTES], (index * RECORD_BYTES) as u64)?;
-        file.sync_data()?;
-        Ok(started.elapsed().as_secs_f64() * 1e6)
-    });
-    Ok(median(times_us.collect::<Result<_>>()?))
+/// Waits for tasks that were spawned.
+pub(crate) async fn joined(tasks: impl IntoIterator<Item = tokio::task::JoinHandle<Result<()>>>) -> Result<()> {
+    futures::future::try_join_all(tasks).await?.into_iter().collect()
 }

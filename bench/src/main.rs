@@ -2,7 +2,9 @@
 
 mod churn;
 mod gateway;
+mod languages;
 mod load;
+mod machine;
 mod mail;
 mod nats;
 mod network;
@@ -11,6 +13,7 @@ mod process;
 mod redis;
 mod registry;
 mod report;
+mod scale;
 mod shares;
 mod values;
 mod vinelog;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::load::Load;
 use crate::report::Report;
@@ -59,6 +63,9 @@ enum Part {
     Nats,
     Redis,
     Footprint,
+    Logs,
+    Long,
+    Idle,
     Registry,
     Network,
     Crowd,
@@ -74,6 +81,7 @@ enum Part {
     Rest,
     Bridge,
     Aggregate,
+    Languages,
 }
 
 #[tokio::main]
@@ -90,6 +98,8 @@ async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     let (binary, load) = (binaries.join("vinelog"), Arc::new(Load::new(args.records, args.singles)));
     let runs = |part| args.only.is_empty() || args.only.contains(&part);
     let folder = || tempfile::tempdir_in(args.dir.as_ref().unwrap_or(&binaries));
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     // This measures its own memory, so it comes before any is freed.
     if runs(Part::Admission) {
         eprintln!("admission");
@@ -97,7 +107,7 @@ async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     }
     for round in 1..=args.rounds {
         eprintln!("round {round} of {}", args.rounds);
-        report.sync_us.push(load::sync_us(folder()?.path())?);
+        report.limits.push(machine::measure(folder()?.path(), &load)?);
         if runs(Part::Vinelog) {
             report.vinelog.push(vinelog::round(&binary, folder()?.path(), &load).await.context("Vinelog")?);
         }
@@ -113,6 +123,18 @@ async fn measure(args: &Args, report: &mut Report) -> Result<()> {
         let load = Load::new(args.footprint_records, 0);
         let private = vinelog::footprint(&binary, folder()?.path(), &load, false).await?;
         report.footprints = Some((private, vinelog::footprint(&binary, folder()?.path(), &load, true).await?));
+    }
+    if runs(Part::Logs) {
+        eprintln!("many logs");
+        report.others.extend(scale::many_logs(&binary, folder()?.path(), &load).await?);
+    }
+    if runs(Part::Long) {
+        eprintln!("a long log");
+        report.others.extend(scale::long_log(&binary, folder()?.path(), &load.only(args.footprint_records)).await?);
+    }
+    if runs(Part::Idle) {
+        eprintln!("idle subscribers");
+        report.others.extend(scale::idle(&binary, folder()?.path()).await?);
     }
     if runs(Part::Registry) {
         eprintln!("the registry");
@@ -169,6 +191,10 @@ async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     if runs(Part::Aggregate) {
         eprintln!("aggregation");
         report.others.extend(gateway::aggregate(&binary, folder()?.path(), args.rounds).await?);
+    }
+    if runs(Part::Languages) {
+        eprintln!("Python, C and Java");
+        report.others.extend(languages::run(&binary, &folder, args.rounds, &load, args.footprint_records).await?);
     }
     Ok(())
 }

@@ -10,40 +10,61 @@ use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::{self, stream};
 use futures::StreamExt;
 
-use crate::load::{Load, Round, per_second};
+use crate::load::{EACH_GETS, Load, Round, SUBSCRIBERS, joined, per_second};
 use crate::process::Process;
 
 /// The client allows 5,000 by default.
 const IN_FLIGHT: usize = 4000;
 const PULL_MESSAGES: usize = 50_000;
+const FOLLOWER_PULL_MESSAGES: usize = 5000;
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn round(folder: &Path, load: &Load) -> Result<Round> {
-    let server = Process::start(Command::new("nats-server"), |command, port| {
-        command.args(["--addr", "127.0.0.1", "--port", port, "--jetstream", "--store_dir"]).arg(folder);
-    })?;
+    let server = start(folder)?;
     let options = async_nats::ConnectOptions::new().subscription_capacity(4 * PULL_MESSAGES);
     let context = jetstream::new(options.connect(&server.address).await?);
     let config = |name: &str| stream::Config { name: name.to_owned(), ..stream::Config::default() };
     let batched = context.create_stream(config("batched")).await?;
     context.create_stream(config("singles")).await?;
 
-    let appends_per_s = per_second(load.records, pipeline(&context, load)).await?;
+    context.create_stream(config("followed")).await?;
 
-    let replay = async {
-        let consumer =
-            batched.create_consumer(pull::Config { ack_policy: AckPolicy::None, ..Default::default() }).await?;
-        let mut messages = consumer.stream().max_messages_per_batch(PULL_MESSAGES).messages().await?;
-        for index in 0..load.records {
-            let message = messages.next().await.context("the stream ended early")?.map_err(|error| anyhow!(error))?;
-            load.check(index, &message.payload)?;
-        }
-        Ok(())
-    };
+    let appends_per_s = per_second(load.records, pipeline(&context, "batched", load)).await?;
+
+    let replay = async { check_all(subscribe(&batched, PULL_MESSAGES).await?, load, load.records).await };
     let replayed_per_s = per_second(load.records, replay).await?;
 
     let append = async |index| Ok(context.publish("singles", load.shared_record(index)).await?.await.map(drop)?);
-    Ok(Round { appends_per_s, replayed_per_s, single_us: load.single_us(append).await?, singles_replayed_per_s: None })
+    let single_us = load.single_us(append).await?;
+
+    let (mut tasks, few) = (Vec::new(), load.only(EACH_GETS));
+    for _ in 0..SUBSCRIBERS {
+        let stream = jetstream::new(async_nats::connect(&server.address).await?).get_stream("followed").await?;
+        let (messages, few) = (subscribe(&stream, FOLLOWER_PULL_MESSAGES).await?, few.clone());
+        tasks.push(tokio::spawn(async move { check_all(messages, &few, EACH_GETS).await }));
+    }
+    let deliver = async { pipeline(&context, "followed", &few).await.and(joined(tasks).await) };
+    let delivered_per_s = per_second(SUBSCRIBERS * EACH_GETS, deliver).await?;
+    Ok(Round { appends_per_s, replayed_per_s, single_us, delivered_per_s, ..Round::NONE })
+}
+
+async fn subscribe(stream: &stream::Stream, pull_messages: usize) -> Result<pull::Stream> {
+    let config = pull::Config { ack_policy: AckPolicy::None, memory_storage: true, ..Default::default() };
+    Ok(stream.create_consumer(config).await?.stream().max_messages_per_batch(pull_messages).messages().await?)
+}
+
+async fn check_all(mut messages: pull::Stream, load: &Load, count: u64) -> Result<()> {
+    for index in 0..count {
+        let message = messages.next().await.context("the stream ended early")?.map_err(|error| anyhow!(error))?;
+        load.check(index, &message.payload)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn start(folder: &Path) -> Result<Process> {
+    Process::start(Command::new("nats-server"), |command, port| {
+        command.args(["--addr", "127.0.0.1", "--port", port, "--jetstream", "--store_dir"]).arg(folder);
+    })
 }
 
 /// Pipelined appends a second to a stream with three replicas, through the server that leads it.
@@ -80,14 +101,14 @@ pub(crate) async fn replicated(folder: &Path, load: &Load) -> Result<f64> {
         ensure!(started.elapsed() < CLUSTER_TIMEOUT, "the cluster did not form");
         tokio::time::sleep(Duration::from_millis(200)).await;
     };
-    per_second(load.records, pipeline(&jetstream::new(async_nats::connect(&servers[leader].address).await?), load))
-        .await
+    let context = jetstream::new(async_nats::connect(&servers[leader].address).await?);
+    per_second(load.records, pipeline(&context, "batched", load)).await
 }
 
-async fn pipeline(context: &jetstream::Context, load: &Load) -> Result<()> {
+async fn pipeline(context: &jetstream::Context, stream: &'static str, load: &Load) -> Result<()> {
     let mut acks = VecDeque::new();
     for index in 0..load.records {
-        acks.push_back(context.publish("batched", load.shared_record(index)).await?);
+        acks.push_back(context.publish(stream, load.shared_record(index)).await?);
         let kept = if index + 1 == load.records { 0 } else { IN_FLIGHT };
         for ack in acks.drain(..acks.len().saturating_sub(kept)) {
             ack.await?;

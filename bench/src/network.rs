@@ -91,7 +91,7 @@ pub(crate) async fn run(
     let mut figures = vec![
         ("Three replicas, pipelined, thousands a second".to_owned(), own / 1e3, None),
         ("NATS with three, thousands a second".to_owned(), peer / 1e3, None),
-        ("Three replicas, × NATS".to_owned(), own / peer, Some(Target::AtLeast(3.0))),
+        ("Three replicas, × NATS".to_owned(), own / peer, Some(Target::AtLeast(5.0))),
         ("Replay through a router, × directly".to_owned(), routed / direct, Some(Target::AtLeast(0.7))),
     ];
     for (what, signal) in [("killed", Signal::KILL), ("frozen", Signal::STOP)] {

@@ -41,25 +41,36 @@ impl Process {
         Self::until_ready(binary, home, &[&["serve", "--listen", "127.0.0.1:0"], flags].concat())
     }
 
+    /// The same, with a limit on its open files that it cannot raise.
+    pub(crate) fn serve_with_files(binary: &Path, home: &Path, open_files: u32) -> Result<Self> {
+        let (limit, binary) = (format!("--nofile={open_files}"), binary.to_str().context("the path is not text")?);
+        Self::until_ready(Path::new("prlimit"), home, &[&limit, binary, "serve", "--listen", "127.0.0.1:0"])
+    }
+
     pub(crate) fn of(child: Child) -> Self {
         Self { child, address: String::new() }
     }
 
     /// Runs a command that ends, and returns what it printed and the most memory that it was seen to have.
     pub(crate) fn measure(binary: &Path, home: &Path, args: &[&str]) -> Result<(String, u64)> {
-        let (mut child, mut peak_bytes) = (vinelog(binary, home, args)?, 0);
+        Self::measure_command(&mut vinelog(binary, home, args))
+    }
+
+    /// The same for any program.
+    pub(crate) fn measure_command(command: &mut Command) -> Result<(String, u64)> {
+        let (mut child, mut peak_bytes) = (command.stdout(Stdio::piped()).spawn()?, 0);
         while child.try_wait()?.is_none() {
             peak_bytes = memory_bytes(&child.id().to_string(), "VmHWM:").unwrap_or(peak_bytes);
             std::thread::sleep(Duration::from_millis(5));
         }
         let ended = child.wait_with_output()?;
-        ensure!(ended.status.success(), "vinelog {args:?} failed");
+        ensure!(ended.status.success(), "{command:?} failed");
         Ok((String::from_utf8(ended.stdout)?, peak_bytes))
     }
 
     /// Runs a command that serves, and waits until it is ready.
     pub(crate) fn until_ready(binary: &Path, home: &Path, args: &[&str]) -> Result<Self> {
-        let mut process = Self::of(vinelog(binary, home, args)?);
+        let mut process = Self::of(vinelog(binary, home, args).spawn().context("cannot run vinelog")?);
         let line = BufReader::new(process.child.stdout.take().context("no output")?)
             .lines()
             .next()
@@ -77,6 +88,16 @@ impl Process {
         memory_bytes(&self.child.id().to_string(), "VmHWM:")
     }
 
+    /// The time that all of its threads have run, to a hundredth of a second.
+    pub(crate) fn processor_time(&self) -> Result<Duration> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let fields = stat.rsplit_once(") ").context("the kernel does not tell")?.1.split(' ');
+        let ticks: u64 = fields.skip(11).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
+        Ok(Duration::from_millis(10 * ticks))
+    }
+
+    pub(crate) fn kill(self) {}
+
     pub(crate) fn stop(mut self) -> Result<()> {
         self.signal(Signal::TERM)?;
         ensure!(self.child.wait()?.success(), "the server did not stop cleanly");
@@ -92,15 +113,10 @@ impl Drop for Process {
     }
 }
 
-fn vinelog(binary: &Path, home: &Path, args: &[&str]) -> Result<Child> {
+fn vinelog(binary: &Path, home: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(binary);
+    command.env("VINELOG_HOME", home).args(args).stdout(Stdio::piped()).stderr(Stdio::null());
     command
-        .env("VINELOG_HOME", home)
-        .args(args)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .context("cannot run vinelog")
 }
 
 /// Its port is below those that connections are given, so none takes it before a server does.

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
+use redis::Cmd;
 use redis::aio::MultiplexedConnection;
 
-use crate::load::{Load, Round, per_second};
+use crate::load::{EACH_WRITES, Load, Round, WRITERS, joined, per_second};
 use crate::process::Process;
 use crate::values::TTL;
 
@@ -20,11 +20,7 @@ const RANGE_ENTRIES: usize = 10_000;
 pub(crate) async fn round(folder: &Path, load: &Load) -> Result<Round> {
     let server = start(folder)?;
     let mut connection = connect(&server).await?;
-    let add = |stream: &str, index: u64| {
-        let mut command = redis::cmd("XADD");
-        command.arg(stream).arg("*").arg("d").arg(load.record(index));
-        command
-    };
+    let add = |stream: &str, index: u64| xadd(stream, load.record(index));
 
     let pipelines = futures::stream::iter((0..load.records).step_by(PIPELINE_COMMANDS as usize)).map(|start| {
         let (mut pipeline, mut connection) = (redis::pipe(), connection.clone());
@@ -52,24 +48,42 @@ pub(crate) async fn round(folder: &Path, load: &Load) -> Result<Round> {
     let replayed_per_s = per_second(load.records, replay).await?;
 
     let append = async |index| Ok(add("singles", index).exec_async(&mut connection).await?);
-    Ok(Round { appends_per_s, replayed_per_s, single_us: load.single_us(append).await?, singles_replayed_per_s: None })
+    let single_us = load.single_us(append).await?;
+    let own_stream = |load: &Load, index| xadd(&format!("many/{}", index % WRITERS), load.record(index));
+    let many_per_s = side_by_side(&server, load, WRITERS, 4 * WRITERS * EACH_WRITES, own_stream).await?;
+    Ok(Round { appends_per_s, replayed_per_s, single_us, many_per_s, ..Round::NONE })
 }
 
-/// `SET EX` from many connections, each with one command in flight.
-pub(crate) async fn sets_per_second(folder: &Path, load: &Arc<Load>, clients: u64, count: u64) -> Result<f64> {
-    let server = start(folder)?;
-    let connections = try_join_all((0..clients).map(|_| connect(&server))).await?;
-    let set = |(first, mut connection): (u64, MultiplexedConnection)| {
+/// `SET EX` from many connections.
+pub(crate) async fn sets_per_second(folder: &Path, load: &Load, clients: u64, count: u64) -> Result<f64> {
+    let set =
+        |load: &Load, index| redis::cmd("SET").arg(index).arg(load.record(index)).arg("EX").arg(TTL.as_secs()).take();
+    side_by_side(&start(folder)?, load, clients, count, set).await
+}
+
+/// Commands a second from many connections, each with one in flight.
+async fn side_by_side(
+    server: &Process,
+    load: &Load,
+    clients: u64,
+    count: u64,
+    command: fn(&Load, u64) -> Cmd,
+) -> Result<f64> {
+    let connections = try_join_all((0..clients).map(|_| connect(server))).await?;
+    let send = |(first, mut connection): (u64, MultiplexedConnection)| {
         let load = load.clone();
         tokio::spawn(async move {
             for index in (first..count).step_by(clients as usize) {
-                let mut set = redis::cmd("SET");
-                set.arg(index).arg(load.record(index)).arg("EX").arg(TTL.as_secs()).exec_async(&mut connection).await?;
+                command(&load, index).exec_async(&mut connection).await?;
             }
-            anyhow::Ok(())
+            Ok(())
         })
     };
-    per_second(count, async { try_join_all((0..).zip(connections).map(set)).await?.into_iter().collect() }).await
+    per_second(count, joined((0..).zip(connections).map(send))).await
+}
+
+fn xadd(stream: &str, record: &[u8]) -> Cmd {
+    redis::cmd("XADD").arg(stream).arg("*").arg("d").arg(record).take()
 }
 
 fn start(folder: &Path) -> Result<Process> {

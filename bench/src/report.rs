@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use crate::load::Round;
+use crate::load::{RECORD_BYTES, Round};
+use crate::machine::Limits;
 use crate::registry::Figures;
 use crate::vinelog::Footprint;
 
 #[derive(Default)]
 pub(crate) struct Report {
-    pub(crate) sync_us: Vec<f64>,
+    pub(crate) limits: Vec<Limits>,
     pub(crate) vinelog: Vec<Round>,
     pub(crate) nats: Vec<Round>,
     pub(crate) redis: Vec<Round>,
@@ -18,12 +19,21 @@ pub(crate) struct Report {
     pub(crate) others: Figures,
 }
 
-type Figure = fn(&Round) -> Option<f64>;
+type Figure = fn(&Round) -> f64;
+type Limit = fn(&Limits) -> f64;
 
-const APPENDS: Figure = |round| Some(round.appends_per_s);
-const REPLAY: Figure = |round| Some(round.replayed_per_s);
-const SINGLE: Figure = |round| Some(round.single_us);
+const APPENDS: Figure = |round| round.appends_per_s;
+const PUBLIC: Figure = |round| round.public_per_s;
+const LARGE: Figure = |round| round.large_bytes_per_s;
+const REPLAY: Figure = |round| round.replayed_per_s;
+const SINGLE: Figure = |round| round.single_us;
 const SINGLES_REPLAY: Figure = |round| round.singles_replayed_per_s;
+const MANY: Figure = |round| round.many_per_s;
+const DELIVERED: Figure = |round| round.delivered_per_s;
+
+/// A record's length and time, and what encryption adds.
+const HEADER_BYTES: f64 = 10.0;
+const SEAL_BYTES: f64 = 61.0;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
@@ -35,17 +45,19 @@ impl Report {
     /// Each is not a number if a part that it needs was not run.
     fn targets(&self) -> Vec<(String, f64, Target)> {
         use Target::{AtLeast, AtMost};
-        let of = |rounds: &[Round], figure: Figure| median(rounds.iter().filter_map(figure).collect());
+        let of = |rounds: &[Round], figure: Figure| median(rounds.iter().map(figure).collect());
         let (own, nats, redis) = (|f| of(&self.vinelog, f), |f| of(&self.nats, f), |f| of(&self.redis, f));
+        let (faster, disk) =
+            (nats(APPENDS).max(redis(APPENDS)), self.nearness(LARGE, |limits| limits.synced_bytes_per_s / 2.0));
         let mut targets = vec![
-            (
-                "Pipelined appends, × the faster peer".into(),
-                own(APPENDS) / nats(APPENDS).max(redis(APPENDS)),
-                AtLeast(3.0),
-            ),
-            ("Replay, × NATS".into(), own(REPLAY) / nats(REPLAY), AtLeast(1.5)),
+            ("Pipelined appends, × the faster peer".into(), own(APPENDS) / faster, AtLeast(4.0)),
+            ("The same, public".into(), own(PUBLIC) / faster, AtLeast(7.0)),
+            ("64 KiB records, % of what the disk can sync twice".into(), disk, AtLeast(70.0)),
+            ("Replay, × NATS".into(), own(REPLAY) / nats(REPLAY), AtLeast(2.5)),
             ("Replay of single appends, × batched".into(), own(SINGLES_REPLAY) / own(REPLAY), AtLeast(0.5)),
-            ("One at a time, × Redis".into(), own(SINGLE) / redis(SINGLE), AtMost(2.5)),
+            ("One at a time, × Redis".into(), own(SINGLE) / redis(SINGLE), AtMost(2.0)),
+            ("256 logs, × Redis".into(), own(MANY) / redis(MANY), AtLeast(0.2)),
+            ("1,000 subscribers, × NATS".into(), own(DELIVERED) / nats(DELIVERED), AtLeast(2.0)),
         ];
         if let Some((private, public)) = &self.footprints {
             let peak_mb = private.peak_memory_bytes.max(public.peak_memory_bytes) as f64 / 1e6;
@@ -57,6 +69,45 @@ impl Report {
         }
         targets
     }
+
+    /// Vinelog's figure in percent of a limit, each round against that round's.
+    fn nearness(&self, figure: Figure, limit: Limit) -> f64 {
+        let part = |(round, limits)| figure(round) / limit(limits);
+        100.0 * median(self.vinelog.iter().zip(&self.limits).map(part).collect())
+    }
+
+    fn write_limits(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const PLAIN_BYTES: f64 = RECORD_BYTES as f64 + HEADER_BYTES;
+        let limits: [(&str, Limit); 5] = [
+            ("One sync, µs", |limits| limits.sync_us),
+            ("Writing and syncing, MB a second", |limits| limits.synced_bytes_per_s / 1e6),
+            ("Hashing a record into a tree, ns", |limits| limits.hash_ns),
+            ("Signing, µs", |limits| limits.sign_us),
+            ("Checking a signature, µs", |limits| limits.check_us),
+        ];
+        writeln!(f, "\n| The machine | Median (range) |\n|---|---|")?;
+        for (label, limit) in limits {
+            writeln!(f, "| {label} | {} |", spread(self.limits.iter().map(limit).collect()))?;
+        }
+        let rows: [(&str, Figure, Limit); 7] = [
+            ("Pipelined | The disk, for journal and server", APPENDS, |it| {
+                it.synced_bytes_per_s / (2.0 * PLAIN_BYTES + SEAL_BYTES)
+            }),
+            ("Public | The same", PUBLIC, |it| it.synced_bytes_per_s / (2.0 * PLAIN_BYTES)),
+            ("64 KiB records | The same", LARGE, |it| it.synced_bytes_per_s / 2.0),
+            ("Replay | Hashing on all cores", REPLAY, |it| it.cores * 1e9 / it.hash_ns),
+            ("1,000 subscribers | The same", DELIVERED, |it| it.cores * 1e9 / it.hash_ns),
+            (
+                "One at a time | Two syncs, a signature and its check",
+                |round| 1.0 / round.single_us,
+                |it| 1.0 / (2.0 * it.sync_us + it.sign_us + it.check_us),
+            ),
+            ("256 logs | Signing and checking on all cores", MANY, |it| it.cores * 1e6 / (it.sign_us + it.check_us)),
+        ];
+        writeln!(f, "\n| | Its limit | Reached, % |\n|---|---|---|")?;
+        rows.into_iter()
+            .try_for_each(|(label, figure, limit)| writeln!(f, "| {label} | {:.0} |", self.nearness(figure, limit)))
+    }
 }
 
 impl fmt::Display for Report {
@@ -64,20 +115,20 @@ impl fmt::Display for Report {
         writeln!(f, "| Median (range) | Vinelog | NATS | Redis |\n|---|---|---|---|")?;
         let rows = [
             ("Pipelined appends, thousands a second", APPENDS, 1e3),
+            ("The same, public", PUBLIC, 1e3),
+            ("64 KiB records, MB a second", LARGE, 1e6),
             ("Replay, thousands a second", REPLAY, 1e3),
             ("Replay of single appends, thousands a second", SINGLES_REPLAY, 1e3),
             ("One at a time, µs", SINGLE, 1.0),
+            ("256 logs, one record in flight each, thousands a second", MANY, 1e3),
+            ("Delivered to 1,000 subscribers, thousands a second", DELIVERED, 1e3),
         ];
         for (label, figure, unit) in rows {
-            let cell =
-                |rounds: &Vec<Round>| spread(rounds.iter().filter_map(figure).map(|value| value / unit).collect());
+            let cell = |rounds: &Vec<Round>| spread(rounds.iter().map(|round| figure(round) / unit).collect());
             writeln!(f, "| {label} | {} |", [&self.vinelog, &self.nats, &self.redis].map(cell).join(" | "))?;
         }
-        writeln!(
-            f,
-            "\nOne sync of this disk, µs: {}\n\n| | Measured | Target | |\n|---|---|---|---|",
-            spread(self.sync_us.clone())
-        )?;
+        self.write_limits(f)?;
+        writeln!(f, "\n| | Measured | Target | |\n|---|---|---|---|")?;
         let logs = self.targets().into_iter().map(|(label, value, target)| (label, value, Some(target)));
         for (label, value, target) in logs.chain(self.others.clone()).filter(|(_, value, _)| !value.is_nan()) {
             let verdict = |is_met| if is_met { "met" } else { "MISSED" };
@@ -103,5 +154,8 @@ pub(crate) fn median(mut values: Vec<f64>) -> f64 {
 
 fn spread(values: Vec<f64>) -> String {
     let range = values.iter().copied().reduce(f64::min).zip(values.iter().copied().reduce(f64::max));
-    range.map(|(min, max)| format!("{:.0} ({min:.0}–{max:.0})", median(values))).unwrap_or_default()
+    range
+        .filter(|(min, _)| !min.is_nan())
+        .map(|(min, max)| format!("{:.0} ({min:.0}–{max:.0})", median(values)))
+        .unwrap_or_default()
 }

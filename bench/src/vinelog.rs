@@ -4,10 +4,13 @@ use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use vinelog_client::{Client, Home, Log, NewLog, Options, Query};
+use std::process::Command;
 
-use crate::load::{Load, RECORD_BYTES, Round, per_second};
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use vinelog_client::{Client, Home, Log, NewLog, Options, Query, Reader};
+
+use crate::load::{EACH_GETS, EACH_WRITES, Load, RECORD_BYTES, Round, SUBSCRIBERS, WRITERS, joined, per_second};
 use crate::process::Process;
 
 const IN_FLIGHT: usize = 50_000;
@@ -20,7 +23,8 @@ pub(crate) struct Footprint {
 }
 
 pub(crate) async fn round(binary: &Path, folder: &Path, load: &Load) -> Result<Round> {
-    let (_server, client) = start(binary, folder).await?;
+    let (server, client) = start(binary, folder).await?;
+    let delivered_per_s = fan_out(&server, &client, load).await?;
     let batched = client.create("batched", NewLog::default()).await?;
     let appends_per_s = per_second(load.records, pipeline(&batched, load)).await?;
     let replayed_per_s = per_second(load.records, replay(&batched, load, load.records)).await?;
@@ -37,8 +41,67 @@ pub(crate) async fn round(binary: &Path, folder: &Path, load: &Load) -> Result<R
         }
         Ok(())
     };
-    let singles_replayed_per_s = Some(per_second(times * load.singles, replays).await?);
-    Ok(Round { appends_per_s, replayed_per_s, single_us, singles_replayed_per_s })
+    let singles_replayed_per_s = per_second(times * load.singles, replays).await?;
+
+    let public = client.create("public", NewLog::default().public()).await?;
+    let public_per_s = per_second(load.records, pipeline(&public, load)).await?;
+    let (large, large_load) = (client.create("large", NewLog::default()).await?, load.large());
+    let large_bytes = large_load.records * large_load.record_bytes as u64;
+    let large_bytes_per_s = per_second(large_bytes, pipeline(&large, &large_load)).await?;
+    let many_per_s = many_writers(&client, load).await?;
+    Ok(Round {
+        appends_per_s,
+        public_per_s,
+        large_bytes_per_s,
+        replayed_per_s,
+        single_us,
+        singles_replayed_per_s,
+        many_per_s,
+        delivered_per_s,
+    })
+}
+
+/// Each has a log, and so a journal, of its own.
+async fn many_writers(client: &Client, load: &Load) -> Result<f64> {
+    let open = async |number| client.create(&format!("many/{number}"), NewLog::default()).await?.writer().await;
+    let writers = try_join_all((0..WRITERS).map(open)).await?;
+    let tasks = writers.into_iter().map(|writer| {
+        let load = load.clone();
+        tokio::spawn(async move {
+            for index in 0..EACH_WRITES {
+                ensure!(writer.append(load.record(index)).await? == index + 1, "a record got another number");
+            }
+            Ok(())
+        })
+    });
+    per_second(WRITERS * EACH_WRITES, joined(tasks)).await
+}
+
+/// Each subscriber has a home and a connection of its own, and has had a first record.
+async fn fan_out(server: &Process, client: &Client, load: &Load) -> Result<f64> {
+    let (log, homes) = (client.create("followed", NewLog::default()).await?, tempfile::tempdir()?);
+    let writer = log.writer().await?;
+    writer.append("first").await?;
+    let mut tasks = Vec::new();
+    for number in 0..SUBSCRIBERS {
+        let (home, load) = (homes.path().join(number.to_string()), load.clone());
+        std::fs::create_dir(&home)?;
+        let parts = client.home().path().read_dir()?.flatten().filter(|part| part.file_name() != "server");
+        ensure!(Command::new("cp").arg("-a").args(parts.map(|part| part.path())).arg(&home).status()?.success());
+        let query = Query::new().from(1).count(1 + EACH_GETS).follow();
+        let mut reader = connect(&home, server)?.log("followed").await?.read(query).await?;
+        reader.next().await?;
+        tasks.push(tokio::spawn(async move { check_all(reader, &load, EACH_GETS).await }));
+    }
+    rustix::fs::sync();
+    let deliver = async {
+        for index in 0..EACH_GETS {
+            drop(writer.send(load.record(index)).await?);
+        }
+        writer.close().await?;
+        joined(tasks).await
+    };
+    per_second(SUBSCRIBERS * EACH_GETS, deliver).await
 }
 
 pub(crate) async fn footprint(binary: &Path, folder: &Path, load: &Load, is_public: bool) -> Result<Footprint> {
@@ -55,9 +118,13 @@ pub(crate) async fn footprint(binary: &Path, folder: &Path, load: &Load, is_publ
 
 pub(crate) async fn start(binary: &Path, folder: &Path) -> Result<(Process, Client)> {
     let server = Process::serve(binary, folder, &[])?;
-    let client = Client::with(Options::new(Home::at(folder)).servers(&server.address).on_notice(drop))?;
+    let client = connect(folder, &server)?;
     client.ping().await?;
     Ok((server, client))
+}
+
+pub(crate) fn connect(home: &Path, server: &Process) -> Result<Client> {
+    Ok(Client::with(Options::new(Home::at(home)).servers(&server.address).on_notice(drop))?)
 }
 
 pub(crate) async fn pipeline(log: &Log, load: &Load) -> Result<()> {
@@ -73,7 +140,11 @@ pub(crate) async fn pipeline(log: &Log, load: &Load) -> Result<()> {
 }
 
 pub(crate) async fn replay(log: &Log, load: &Load, count: u64) -> Result<()> {
-    let (mut reader, mut index) = (log.read(Query::new()).await?, 0);
+    check_all(log.read(Query::new()).await?, load, count).await
+}
+
+async fn check_all(mut reader: Reader, load: &Load, count: u64) -> Result<()> {
+    let mut index = 0;
     while let Some(record) = reader.next().await? {
         load.check(index, &record.data)?;
         index += 1;

@@ -45,8 +45,13 @@ impl Options {
 
     /// The settings that `VINELOG_HOME`, `VINELOG_SERVER` and `VINELOG_JOURNAL_LIMIT` give.
     pub fn from_env() -> Result<Self> {
+        Self::from_env_at(Home::from_env()?)
+    }
+
+    /// The same, for a home that is given.
+    pub fn from_env_at(home: Home) -> Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let mut options = Self::new(Home::from_env()?).servers(&variable("VINELOG_SERVER").unwrap_or_default());
+        let mut options = Self::new(home).servers(&variable("VINELOG_SERVER").unwrap_or_default());
         if let Some(limit) = variable("VINELOG_JOURNAL_LIMIT") {
             let bad = |_| Error::BadInput(format!("VINELOG_JOURNAL_LIMIT is {limit:?}\nhint: give a size like 200MB"));
             options.journal_limit_bytes = limit.parse::<bytesize::ByteSize>().map_err(bad)?.as_u64();

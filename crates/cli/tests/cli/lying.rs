@@ -228,3 +228,18 @@ fn a_fork_is_caught_at_the_same_size_and_beyond() {
     net.ok(&["trust", "a"]);
     assert_eq!(net.ok(&["append", "a", "x"]), "8\n");
 }
+
+#[test]
+fn a_log_whose_end_is_lost_has_no_newest_record() {
+    let net = Net::start();
+    net.ok(&["create", "log"]);
+    net.fill("log", 1..=3);
+    let liar = Liar::before(&net);
+    let user = liar.lie(|passing| {
+        if let Passing::Head(head) = passing {
+            head.severed = true
+        }
+    });
+    user.fails(&["prove", "log", "-1"], 3, "the rest of the log is damaged");
+    user.ok(&["prove", "log", "3"]);
+}

@@ -72,10 +72,12 @@ def round_trip():
 
 
 def presented():
-    expected = "Return-Path Received From To Date Subject Message-ID MIME-Version Content-Type Content-Transfer-Encoding"
+    expected = (
+        "Return-Path Received From To Date Subject Message-ID MIME-Version Content-Type Content-Transfer-Encoding"
+    )
     messages = fetch()
     assert len(messages) == len(FILES)
-    for file, lines in zip(FILES, messages):
+    for file, lines in zip(FILES, messages, strict=True):
         message = email.message_from_string(b"\r\n".join([*lines, b""]).decode(), policy=email.policy.default)
         assert message.keys() == expected.split() and not message.defects, lines
         assert [address.username for address in message["From"].addresses] == ['Zoë "<x>", y']

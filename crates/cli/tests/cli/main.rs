@@ -10,6 +10,7 @@ mod harness;
 mod http;
 mod importing;
 mod keys;
+mod languages;
 mod liar;
 mod limits;
 mod lying;

@@ -1,12 +1,12 @@
 //! Named cursors: for each log, the leaf index at which a reader goes on.
 
-use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use vinelog_core::limits::MAX_NAME_BYTES;
 use vinelog_core::{LogId, Pattern};
 
-use super::{Cell, file_name, make_parent};
+use super::lock::Lock;
+use super::{Cell, file_name};
 use crate::{Error, Home, Result};
 
 /// A cursor as one reader holds it. Its methods block.
@@ -14,7 +14,7 @@ pub(crate) struct Cursor {
     folder: PathBuf,
     /// Exists once the cursor has a place in every log that its pattern matched at the start.
     started: Cell<()>,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Home {
@@ -45,16 +45,12 @@ impl Home {
             return Err(Error::bad_input("a cursor's name has from 1 to 255 bytes"));
         }
         let folder = self.0.join("cursors").join(file_name(name));
-        let path = folder.join(format!("{source}.lock"));
-        make_parent(&path)?;
-        let lock = vinelog_disk::open_private(&path).map_err(Error::at(&path))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Cursor { started: Cell::new(folder.join(format!("{source}.started"))), folder, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::Failed(format!(
+        let lock = Lock::try_take(&folder.join(format!("{source}.lock")))?.ok_or_else(|| {
+            Error::Failed(format!(
                 "another reader is using the cursor {name:?}\nhint: give each reader a cursor of its own"
-            ))),
-            Err(TryLockError::Error(error)) => Err(Error::at(&path)(error)),
-        }
+            ))
+        })?;
+        Ok(Cursor { started: Cell::new(folder.join(format!("{source}.started"))), folder, _lock: lock })
     }
 }
 

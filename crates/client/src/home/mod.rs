@@ -3,6 +3,7 @@
 mod backup;
 mod cell;
 mod cursor;
+mod lock;
 mod pins;
 mod receipts;
 

@@ -1,14 +1,14 @@
 //! The mail that this home has been handed, until the servers have its receipts.
 
 use std::collections::HashMap;
-use std::fs::{File, TryLockError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use vinelog_registry::mail::MessageId;
 
-use super::{if_present, make_parent};
-use crate::{Error, Home, Result};
+use super::if_present;
+use super::lock::Lock;
+use crate::{Home, Result};
 
 const RECEIPTS_FILE: &str = "mail/receipts.json";
 const TURN_POLL: Duration = Duration::from_millis(20);
@@ -17,7 +17,7 @@ const KEPT_FOR_SECONDS: i64 = 30 * 86_400;
 
 /// Keeps the home's other readers of mail waiting until it is dropped, so that no two are handed one message.
 pub(crate) struct MailTurn {
-    _lock: File,
+    _lock: Lock,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,14 +28,10 @@ struct Receipts {
 
 impl Home {
     pub(crate) async fn mail_turn(&self) -> Result<MailTurn> {
-        let path = self.0.join("mail/lock");
-        make_parent(&path)?;
-        let lock = vinelog_disk::open_private(&path).map_err(Error::at(&path))?;
         loop {
-            match lock.try_lock() {
-                Ok(()) => return Ok(MailTurn { _lock: lock }),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(TURN_POLL).await,
-                Err(TryLockError::Error(error)) => return Err(Error::at(&path)(error)),
+            match Lock::try_take(&self.0.join("mail/lock"))? {
+                Some(lock) => return Ok(MailTurn { _lock: lock }),
+                None => tokio::time::sleep(TURN_POLL).await,
             }
         }
     }

@@ -44,7 +44,9 @@ pub struct Mailbox {
     /// How far the inbox has been listed since it was last begun.
     after: Option<Listed>,
     listed: VecDeque<Listed>,
-    /// Other readers of this home wait from the listing of a page until the next call after its last message.
+    /// What the caller has yet to acknowledge of the last page.
+    in_hand: HashSet<MessageId>,
+    /// Other readers of this home wait from a listing until all of it is acknowledged, or more is asked for.
     turn: Option<MailTurn>,
     watch: Option<(Channel, Streaming<v1::Done>)>,
 }
@@ -60,6 +62,7 @@ impl Client {
             shown,
             after: None,
             listed,
+            in_hand: HashSet::new(),
             turn: None,
             watch: None,
         }
@@ -135,9 +138,9 @@ impl Mailbox {
 
     async fn acknowledge_ids(&mut self, ids: Vec<MessageId>) -> Result<()> {
         self.note_receipts(ids.clone(), Vec::new()).await?;
-        ids.iter().for_each(|id| _ = self.shown.remove(id));
+        ids.iter().for_each(|id| _ = (self.shown.remove(id), self.in_hand.remove(id)));
         let sent = self.send_receipts().await;
-        self.turn.take_if(|_| self.listed.is_empty());
+        self.turn.take_if(|_| self.listed.is_empty() && self.in_hand.is_empty());
         sent
     }
 
@@ -146,7 +149,7 @@ impl Mailbox {
         if !self.listed.is_empty() {
             return self.load().await.map(Some);
         }
-        self.turn = None;
+        (self.turn, self.in_hand) = Default::default();
         if self.follows && self.watch.is_none() {
             self.start_watching().await?;
         }
@@ -197,6 +200,7 @@ impl Mailbox {
             decode(&self.client.ask_inbox(carry_timeout(bytes), load).await?.1)?;
         self.listed.drain(..ids.len());
         letters.retain(|(id, _)| ids.contains(id) && self.shown.insert(*id));
+        self.in_hand = letters.iter().map(|(id, _)| *id).collect();
         let message = |(id, Letter { envelope, body }): (MessageId, Letter)| Message {
             id,
             from: one_line(&envelope.from),

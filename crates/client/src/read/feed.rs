@@ -61,7 +61,7 @@ impl Feed {
             self.scan(run.start.max(self.next)..run.end, false, sieve, events).await?;
         }
         if head.severed {
-            return Err(self.log.altered_at(head.size(), "the rest of the log is damaged on the server's disk"));
+            return Err(self.log.severed(&head));
         }
         self.emit(head.size().max(self.next), || Content::Records(Vec::new()), events).await;
         Ok(())

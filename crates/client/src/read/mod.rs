@@ -112,7 +112,11 @@ impl Log {
         if n > 0 {
             return Ok(n.unsigned_abs() - 1);
         }
-        let size = self.head().await?.0.size();
+        let (head, _) = self.head().await?;
+        let size = head.size();
+        if head.severed {
+            return Err(self.severed(&head));
+        }
         let too_few =
             || Error::NotFound(format!("{} has no record {n}: it has {}", self.name(), crate::error::records(size)));
         size.checked_sub(n.unsigned_abs()).ok_or_else(too_few)

@@ -56,13 +56,18 @@ impl Reader {
     /// After [`Error::Trimmed`] the reader goes on with what is kept. Any other error is final, and is returned again
     /// by each later call, so that it cannot pass for the end.
     pub async fn next(&mut self) -> Result<Option<Record>> {
+        Ok(if self.ready().await? { self.next_ready() } else { None })
+    }
+
+    /// Waits as [`Self::next`] does, and says whether there is a record, without taking it.
+    pub async fn ready(&mut self) -> Result<bool> {
         loop {
-            if let Some(record) = self.next_ready() {
-                return Ok(Some(record));
+            if self.is_ready() {
+                return Ok(true);
             }
             self.failure.clone().map_or(Ok(()), Err)?;
             if self.left == 0 {
-                return Ok(None);
+                return Ok(false);
             }
             match self.refill().await {
                 Ok(true) => {}
@@ -73,7 +78,12 @@ impl Reader {
         }
     }
 
-    /// The next record, if it is already here.
+    /// Whether the next record is already here.
+    pub fn is_ready(&self) -> bool {
+        self.left > 0 && self.records.len() > 0
+    }
+
+    /// That record.
     pub fn next_ready(&mut self) -> Option<Record> {
         let record = (self.left > 0).then(|| self.records.next())??;
         self.left -= 1;

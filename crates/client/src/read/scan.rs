@@ -116,9 +116,7 @@ impl Scan {
             }
             match current {
                 Some(head) if self.next >= head.size() && head.severed => {
-                    return Err(self
-                        .log
-                        .altered_at(head.size(), "the rest of the log is damaged on the server's disk"));
+                    return Err(self.log.severed(&head));
                 }
                 Some(head) if self.next >= head.size() && !self.follow => return Ok(None),
                 _ => {}
@@ -271,6 +269,10 @@ impl Log {
 
     pub(super) fn trimmed(&self, missed: Range<u64>) -> Error {
         Error::Trimmed { log: self.name().to_string(), missed: missed.start + 1..=missed.end }
+    }
+
+    pub(super) fn severed(&self, head: &Head) -> Error {
+        self.altered_at(head.size(), "the rest of the log is damaged on the server's disk")
     }
 
     pub(super) fn no_record(&self, index: u64, size: u64) -> Error {
