@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tonic::body::Body;
 use tower::ServiceExt;
 use vinelog_core::SigningKey;
@@ -139,31 +140,46 @@ fn connection_limit() -> usize {
     vinelog_http::open_files_limit().saturating_sub(RESERVED_FILES).clamp(8, MAX_CONNECTIONS) as usize
 }
 
+/// An idle connection keeps this future, so what it needs only at the start is boxed.
 async fn connection(
-    mut socket: TcpStream,
+    socket: TcpStream,
     account: Arc<Account>,
     acceptor: TlsAcceptor,
     node: Arc<Node>,
     places: Arc<Semaphore>,
 ) {
-    let Ok(Ok(onward)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, route::onward(&mut socket, &node)).await else {
-        return;
-    };
+    if let Some(stream) = Box::pin(route_or_greet(socket, &account, acceptor, &node, places)).await {
+        serve_requests(stream, account, node).await;
+    }
+}
+
+/// Returns a connection that is for this server.
+async fn route_or_greet(
+    mut socket: TcpStream,
+    account: &Account,
+    acceptor: TlsAcceptor,
+    node: &Arc<Node>,
+    places: Arc<Semaphore>,
+) -> Option<Box<TlsStream<TcpStream>>> {
+    let onward = tokio::time::timeout(HANDSHAKE_TIMEOUT, route::onward(&mut socket, node)).await.ok()?.ok()?;
     if let Some(onward) = onward {
         if let Ok(_second_place) = places.try_acquire()
             && account.route()
         {
             let _ = route::splice(socket, onward).await;
         }
-        return;
+        return None;
     }
-    let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await else { return };
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await.ok()?.ok().map(Box::new)
+}
+
+async fn serve_requests(stream: Box<TlsStream<TcpStream>>, account: Arc<Account>, node: Arc<Node>) {
     let peer = Peer::new(tls::peer_key(stream.get_ref().1), account.clone());
     peer.key.iter().filter(|key| node.roster().server(key).is_some()).for_each(|key| account.identify_server(key));
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let (peer, node, account) = (peer.clone(), node.clone(), account.clone());
         let is_stream = matches!(request.uri().path(), "/vinelog.v1.Writes/Append" | "/vinelog.v1.Values/Put");
-        async move { metered(&account, request, is_stream, |request| dispatch(request, peer, node)).await }
+        Box::pin(async move { metered(&account, request, is_stream, |request| dispatch(request, peer, node)).await })
     });
     let served = http2::Builder::new(ClientExecutor(account.clone()))
         .timer(TokioTimer::new())
@@ -177,7 +193,7 @@ async fn connection(
     let identify = async {
         tokio::time::sleep(IDENTIFY_AFTER).await;
         if !account.is_known() {
-            let _ = node.read_as(&peer, |_, _| Ok(())).await;
+            let _ = Box::pin(node.read_as(&peer, |_, _| Ok(()))).await;
         }
         std::future::pending().await
     };

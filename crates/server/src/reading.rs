@@ -39,9 +39,10 @@ pub(crate) fn stream(
     let mut progress =
         Progress { next: request.from, to: request.to, size: request.known_size, settled, wants_head: true };
     let (mut growth, mut rights) = (request.follow.then(|| replica.settled.subscribe()), node.news.rights());
+    // An idle follower keeps this stream, so the larger futures in it are boxed.
     Box::pin(async_stream::try_stream! {
         let check_right = async || match &peer {
-            Some(peer) => node.allow(&request.log, peer, Right::Read).await.map(drop),
+            Some(peer) => Box::pin(node.allow(&request.log, peer, Right::Read)).await.map(drop),
             None => Ok(()),
         };
         loop {
@@ -50,7 +51,7 @@ pub(crate) fn stream(
                 None => None,
             };
             let reply;
-            (reply, progress) = next_reply(&node, &replica, progress).await?;
+            (reply, progress) = Box::pin(next_reply(&node, &replica, progress)).await?;
             // Checking afterwards keeps back all that was appended after a removal.
             check_right().await?;
             let bytes = reply.chunk.as_ref().map_or(0, |chunk| chunk.records.len());

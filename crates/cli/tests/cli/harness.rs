@@ -169,6 +169,13 @@ impl User {
         user
     }
 
+    /// Its commands see a wall clock that is this far ahead. That needs Debian's `faketime`.
+    pub fn with_clock_off(&self, seconds: i64) -> Self {
+        self.with("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1")
+            .with("FAKETIME", &format!("{seconds:+}"))
+            .with("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    }
+
     pub fn client(&self) -> Client {
         Client::with(self.options()).unwrap()
     }

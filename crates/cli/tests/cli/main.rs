@@ -29,5 +29,6 @@ mod serving;
 mod shares;
 mod sharing;
 mod sharing_a_home;
+mod stored;
 mod values;
 mod wire;

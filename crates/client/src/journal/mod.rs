@@ -5,6 +5,7 @@
 //! one fails the journal must be opened anew.
 
 mod files;
+mod sealing;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -15,11 +16,11 @@ use std::sync::Arc;
 
 use vinelog_core::limits::MAX_BATCH_RECORDS;
 use vinelog_core::seal::{Keyring, Salt};
-use vinelog_core::tree::Summary;
 use vinelog_core::{Leaves, LogId, SignedCheckpoint, SigningKey, encode};
 use vinelog_disk::{Disk, Group};
 
 use files::Files;
+use sealing::{Sealed, seal_all};
 pub use state::{Backlog, Bookmark, Bookmarks};
 use state::{Batch, Entry};
 pub(crate) use state::{Position, Span, State};
@@ -102,9 +103,7 @@ impl Journal {
 
     /// Whether records wait for a signature, and there is room to send them.
     pub(crate) fn can_sign(&self) -> bool {
-        let State { signed, unsigned, .. } = &self.state;
-        let in_flight_bytes: u64 = signed.iter().map(|batch| batch.span.bytes()).sum();
-        !unsigned.is_empty() && signed.len() < WINDOW_BATCHES && in_flight_bytes < WINDOW_BYTES
+        !self.state.unsigned.is_empty() && matches!(self.window(), (1.., 1..))
     }
 
     /// Stores `parcels` and, given a signer, signs the oldest records. One sync covers both.
@@ -186,28 +185,43 @@ impl Journal {
     fn sign(&mut self, fresh: &mut VecDeque<(Span, Leaves)>, signer: &Signer<'_>) -> io::Result<Vec<Outgoing>> {
         let (mut outgoing, mut signed_bytes) = (Vec::new(), 0);
         while self.can_sign() && signed_bytes < SIGNED_PER_SYNC_BYTES {
-            let front = self.state.unsigned[0];
-            let entries = match fresh.pop_front_if(|(span, _)| span.start == front.start) {
-                Some(entry) => vec![entry],
-                None => self.read_batch(Span {
-                    end: fresh.front().map_or(front.end, |(span, _)| front.end.min(span.start)),
-                    ..front
-                })?,
-            };
-            let (Some((first, _)), Some((last, _))) = (entries.first(), entries.last()) else { continue };
-            let span = Span { start: first.start, end: last.end };
-            let plain = Leaves::concat(entries.into_iter().map(|(_, records)| records).collect());
-            let epoch = signer.secrets.and_then(Keyring::newest).map_or(0, |key| key.epoch());
-            let (salt, mut tree) = (vinelog_core::random(), self.state.tree.clone());
-            let records = signer.seal(epoch, &salt, tree.size(), plain)?;
-            let summary = Summary::of(tree.size(), &records);
-            tree.extend(&summary);
-            let checkpoint = tree.checkpoint().sign(&signer.log, signer.key);
-            self.record(&Entry::Signed { batch: Batch { span, epoch, salt, checkpoint }, summary }, &[]);
-            signed_bytes += span.bytes();
-            outgoing.push(Outgoing { records, checkpoint });
+            let (spans, plain) = self.next_batches(fresh, SIGNED_PER_SYNC_BYTES - signed_bytes)?;
+            let key = signer.secrets.map(|secrets| secrets.newest().ok_or_else(lacks_key)).transpose()?;
+            let (epoch, sealed) = (key.map_or(0, |key| key.epoch()), seal_all(key, self.state.tree.size(), &plain));
+            for (span, Sealed { salt, records, summary }) in spans.into_iter().zip(sealed) {
+                let mut tree = self.state.tree.clone();
+                tree.extend(&summary);
+                let checkpoint = tree.checkpoint().sign(&signer.log, signer.key);
+                self.record(&Entry::Signed { batch: Batch { span, epoch, salt, checkpoint }, summary }, &[]);
+                signed_bytes += span.bytes();
+                outgoing.push(Outgoing { records, checkpoint });
+            }
         }
         Ok(outgoing)
+    }
+
+    /// How many more batches may be in flight, and how many bytes.
+    fn window(&self) -> (usize, u64) {
+        let in_flight_bytes: u64 = self.state.signed.iter().map(|batch| batch.span.bytes()).sum();
+        (WINDOW_BATCHES.saturating_sub(self.state.signed.len()), WINDOW_BYTES.saturating_sub(in_flight_bytes))
+    }
+
+    /// The oldest unsigned batches: fresh ones until they reach `most_bytes` or fill the window, or else one from a file.
+    fn next_batches(
+        &mut self,
+        fresh: &mut VecDeque<(Span, Leaves)>,
+        most_bytes: u64,
+    ) -> io::Result<(Vec<Span>, Vec<Leaves>)> {
+        let (front, (batches, window_bytes)) = (self.state.unsigned[0], self.window());
+        if fresh.front().is_some_and(|(span, _)| span.start == front.start) {
+            let end_bytes = front.start.bytes + most_bytes.min(window_bytes);
+            let count = fresh.partition_point(|(span, _)| span.start.bytes < end_bytes).min(batches);
+            return Ok(fresh.drain(..count).unzip());
+        }
+        let end = fresh.front().map_or(front.end, |(span, _)| front.end.min(span.start));
+        let (spans, entries): (Vec<Span>, _) = self.read_batch(Span { end, ..front })?.into_iter().unzip();
+        let whole = spans.first().zip(spans.last()).map(|(first, last)| Span { start: first.start, end: last.end });
+        Ok(whole.map(|span| (vec![span], vec![Leaves::concat(entries)])).unwrap_or_default())
     }
 
     /// As many entries from the start of `span` as fit one batch. Those that damage has taken are dropped.
@@ -254,7 +268,10 @@ impl Parcel {
 impl Signer<'_> {
     fn seal(&self, epoch: u32, salt: &Salt, first: u64, plain: Leaves) -> io::Result<Leaves> {
         let Some(secrets) = self.secrets else { return Ok(plain) };
-        let key = secrets.get(epoch).ok_or_else(|| io::Error::other("a batch is under a key that the log lacks"))?;
-        Ok(key.seal(salt, first, &plain))
+        Ok(secrets.get(epoch).ok_or_else(lacks_key)?.seal(salt, first, &plain))
     }
+}
+
+fn lacks_key() -> io::Error {
+    io::Error::other("a batch is under a key that the log lacks")
 }

@@ -22,7 +22,7 @@ const NOTICE_AFTER: Duration = Duration::from_secs(3);
 pub(super) struct Lease {
     log: Log,
     folder: PathBuf,
-    lock: File,
+    lock: Arc<File>,
     turn: File,
     token: [u8; 16],
     is_held: bool,
@@ -41,7 +41,7 @@ impl Lease {
         blocking(move || {
             vinelog_disk::create_private_folder(&folder).map_err(Error::at(&folder))?;
             let open = |name| vinelog_disk::open_private(&folder.join(name)).map_err(Error::at(&folder));
-            let (lock, turn) = (open("lock")?, open("turn")?);
+            let (lock, turn) = (Arc::new(open("lock")?), open("turn")?);
             Ok(Self { log, folder, lock, turn, token: vinelog_core::random(), is_held: false, journal: None })
         })
         .await
@@ -99,8 +99,8 @@ impl Lease {
     ) -> Result<T> {
         let mut journal = self.journal.take().expect("the journal is held, and no work on it has failed");
         // If this task is dropped meanwhile, the copy keeps the lock until the work is done.
-        let lock = self.lock.try_clone();
-        let done = blocking(move || lock.and_then(|_lock| work(&mut journal)).map(|value| (journal, value))).await;
+        let lock = self.lock.clone();
+        let done = blocking(move || (work(&mut journal).map(|value| (journal, value)), lock).0).await;
         let (journal, value) = done.map_err(|error| self.failed(error))?;
         self.journal = Some(journal);
         self.report_damage();
