@@ -6,7 +6,8 @@
 //   other thread is using it. Handles may be freed in any order.
 // - All other pointers that you receive are borrowed, for as long as their type says.
 // - After a failure, `vinelog_error` has the message.
-// - Handles do not work in the child of a fork, which opens a client of its own.
+// - Handles do not work in the child of a fork, which opens a client of its own. Close yours before you fork to
+//   become a daemon.
 //
 // cbindgen makes this file from the library's source.
 
@@ -228,8 +229,8 @@ const char *vinelog_version(void);
 // Opens a client, which connects when it first needs to. Close it with `vinelog_close`.
 VINELOG_CHECK enum vinelog_status vinelog_open(const struct vinelog_options *options, struct vinelog_client **client);
 
-// Frees a client, whatever it returns. VINELOG_JOURNALED says that records of `vinelog_append` still wait. Its other
-// handles may be freed before or after.
+// Flushes and ends a client's writers, and frees it whatever it returns. VINELOG_JOURNALED says that records still wait.
+// Its other handles are freed by their own functions, before or after.
 enum vinelog_status vinelog_close(struct vinelog_client *client);
 
 // Makes the client's home a user's device, by an invite.
@@ -366,7 +367,7 @@ enum vinelog_status vinelog_append(const struct vinelog_log *log,
                                    int64_t time_ns,
                                    uint64_t *n);
 
-// Opens a writer, offline too. Close it with `vinelog_writer_close` before the program ends, or records may be lost.
+// Opens a writer, offline too. Close it or its client before the program ends, or records may be lost.
 VINELOG_CHECK enum vinelog_status vinelog_writer_open(const struct vinelog_log *log, struct vinelog_writer **writer);
 
 // Copies a record into the writer's queue, and waits only while that is full. Records are stored in order, each once.

@@ -67,8 +67,8 @@ pub unsafe extern "C" fn vinelog_open(
     })
 }
 
-/// Frees a client, whatever it returns. VINELOG_JOURNALED says that records of `vinelog_append` still wait. Its other
-/// handles may be freed before or after.
+/// Flushes and ends a client's writers, and frees it whatever it returns. VINELOG_JOURNALED says that records still wait.
+/// Its other handles are freed by their own functions, before or after.
 #[unsafe(no_mangle)]
 pub extern "C" fn vinelog_close(client: Option<Box<vinelog_client>>) -> vinelog_status {
     guard(|| given(client, "client")?.run(async |session| session.close().await))

@@ -50,7 +50,7 @@ pub unsafe extern "C" fn vinelog_append(
     })
 }
 
-/// Opens a writer, offline too. Close it with `vinelog_writer_close` before the program ends, or records may be lost.
+/// Opens a writer, offline too. Close it or its client before the program ends, or records may be lost.
 #[unsafe(no_mangle)]
 #[must_use]
 pub extern "C" fn vinelog_writer_open(
@@ -60,8 +60,8 @@ pub extern "C" fn vinelog_writer_open(
     hand_over(writer, "writer", || {
         let handle = given(log, "log")?;
         let log = handle.log.clone();
-        let writer = handle.client.run(|_| WriterHandle::new(log))?;
-        Ok(vinelog_writer { writer: Arc::new(writer), threads: handle.client.threads.clone() })
+        let writer = handle.client.run(async move |session| session.writer(log).await)?;
+        Ok(vinelog_writer { writer, threads: handle.client.threads.clone() })
     })
 }
 

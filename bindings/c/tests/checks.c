@@ -74,7 +74,7 @@ static uint64_t numbers(const char *logs, vinelog_query query) {
         digits = 10 * digits + record.n;
     }
     CHECK(vinelog_reader_next(reader, VINELOG_FOREVER, &record) == VINELOG_END);
-    if (query.cursor) OK(vinelog_reader_commit(reader));
+    CHECK(vinelog_reader_commit(reader) == (query.cursor ? VINELOG_OK : VINELOG_BAD_INPUT));
     OK(vinelog_reader_close(reader));
     return digits;
 }
@@ -202,6 +202,7 @@ static void outliving_the_client(void) {
     OK(vinelog_writer_send(writer, "last", 4, VINELOG_NOW));
     OK(vinelog_close(client));
     CHECK(vinelog_append(speeds, "", 0, VINELOG_NOW, &n) == VINELOG_CLOSED);
+    CHECK(vinelog_writer_send(writer, "", 0, VINELOG_NOW) == VINELOG_CLOSED);
     OK(vinelog_log_free(speeds));
     OK(vinelog_writer_close(writer));
 }

@@ -2,7 +2,7 @@
 
 use vinelog_client::{Query, Reader, Record, Timestamp};
 
-use crate::{Outcome, Source, Supply};
+use crate::{Fault, Outcome, Source, Supply};
 
 /// The parts of a [`Query`], as plain values. Times are in nanoseconds since 1970.
 #[derive(Debug, Clone, Default)]
@@ -39,10 +39,17 @@ impl From<Reader> for ReaderHandle {
 }
 
 impl ReaderHandle {
-    /// As [`Reader::commit`].
+    /// As [`Reader::commit`], for a reader that has a cursor.
     pub async fn commit(&self) -> Outcome<()> {
         let reader = self.supply.clone();
-        crate::detached(async move { Ok(reader.at_once().await?.commit().await?) }).await
+        crate::detached(async move {
+            let mut reader = reader.at_once().await?;
+            if !reader.has_cursor() {
+                return Err(Fault::bad_input("the reader has no cursor to commit\nhint: name one when you open it"));
+            }
+            Ok(reader.commit().await?)
+        })
+        .await
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -22,6 +22,8 @@ pub struct Session {
     writers: Mutex<HashMap<LogId, Arc<OnceCell<WriterHandle>>>>,
     /// Each log that it has appended to. One whose writer is gone may still have records in the journal.
     written: Mutex<HashMap<LogId, Log>>,
+    /// Those that it has opened for its caller.
+    lent: Mutex<Vec<Weak<WriterHandle>>>,
     is_closed: AtomicBool,
     origin: Origin,
 }
@@ -58,6 +60,7 @@ impl Session {
             client,
             writers: Mutex::default(),
             written: Mutex::default(),
+            lent: Mutex::default(),
             is_closed: AtomicBool::new(false),
             origin: Origin::here(),
         })
@@ -91,6 +94,17 @@ impl Session {
         let fits = log.metadata().public == is_public && (log.is_own()? || log.is_writable()?);
         let how = if is_public { "private" } else { "public" };
         if fits { Ok(log) } else { Err(Error::NameTaken(format!("{} is {how} or another's, and", log.name())).into()) }
+    }
+
+    /// Opens a writer that is closed when this is.
+    pub async fn writer(&self, log: Log) -> Outcome<Arc<WriterHandle>> {
+        self.client()?;
+        let writer = Arc::new(WriterHandle::new(log).await?);
+        let mut lent = self.lent.lock();
+        self.client()?;
+        lent.retain(|writer| writer.strong_count() > 0);
+        lent.push(Arc::downgrade(&writer));
+        Ok(writer)
     }
 
     /// Appends one record, and returns its number.
@@ -151,12 +165,14 @@ impl Session {
         Ok(())
     }
 
-    /// Closes it and its own writers, and reports the first that has records left in the journal.
+    /// Closes it and its writers, and reports the first that has records left in the journal.
     pub async fn close(&self) -> Outcome<()> {
         self.origin.check()?;
         self.is_closed.store(true, Ordering::Relaxed);
         let places: Vec<_> = self.writers.lock().values().cloned().collect();
-        let closed = join_all(places.iter().filter_map(|place| place.get()).map(WriterHandle::close)).await;
+        let lent: Vec<_> = self.lent.lock().iter().filter_map(Weak::upgrade).collect();
+        let writers = places.iter().filter_map(|place| place.get()).chain(lent.iter().map(Arc::as_ref));
+        let closed = join_all(writers.map(WriterHandle::close)).await;
         let mut outcome: Outcome<()> = closed.into_iter().collect();
         let logs: Vec<Log> = self.written.lock().values().cloned().collect();
         for log in logs {

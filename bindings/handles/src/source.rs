@@ -58,16 +58,28 @@ impl<S: Supply> Source<S> {
         }
     }
 
+    /// Waits as [`Self::next`] does, and says whether there is an item, without taking it.
+    pub async fn has_next(&self) -> Outcome<bool> {
+        while !self.has_item() {
+            if !self.fill(true).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Waits until [`Self::next`] would not. It leaves the item, the end or the failure to that.
     pub async fn ready(&self) {
-        while self.supply.if_free(|supply| supply.has_item().then_some(())).is_none()
-            && matches!(self.fill(false).await, Ok(true))
-        {}
+        while !self.has_item() && matches!(self.fill(false).await, Ok(true)) {}
     }
 
     /// Ends it, and frees what the home's other readers may wait for. It may be closed already.
     pub async fn close(&self) {
         self.supply.take().await;
+    }
+
+    fn has_item(&self) -> bool {
+        self.supply.if_free(|supply| Some(supply.has_item())) == Some(true)
     }
 
     async fn fill(&self, takes_outcome: bool) -> Outcome<bool> {

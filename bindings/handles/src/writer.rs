@@ -18,8 +18,7 @@ pub struct WriterHandle {
 }
 
 impl WriterHandle {
-    /// Opens one, offline too.
-    pub async fn new(log: Log) -> Outcome<Self> {
+    pub(crate) async fn new(log: Log) -> Outcome<Self> {
         let writer = crate::detached(async move { Ok(log.writer().await?) }).await?;
         Ok(Self { writer: RwLock::new(Some(Arc::new(writer))), unreported: Mutex::default(), origin: Origin::here() })
     }

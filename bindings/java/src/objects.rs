@@ -17,7 +17,7 @@ pub(crate) enum Object {
     Client(Arc<Session>),
     Log(Arc<Session>, Log),
     /// With the acknowledgements that Java has yet to ask for, the oldest first.
-    Writer(WriterHandle, Mutex<VecDeque<Owed>>),
+    Writer(Arc<WriterHandle>, Mutex<VecDeque<Owed>>),
     Reader(ReaderHandle),
     Mailbox(MailboxHandle),
 }
@@ -50,7 +50,7 @@ pub(crate) fn add(object: Object) -> i64 {
 }
 
 pub(crate) fn get(handle: i64) -> Outcome<Arc<Object>> {
-    OBJECTS.read().get(&handle).cloned().ok_or(Fault::Closed("handle"))
+    OBJECTS.read().get(&handle).cloned().ok_or(Fault::Closed("object or its client"))
 }
 
 pub(crate) fn free(handle: i64) {

@@ -83,7 +83,7 @@ async fn of_log(session: &Session, log: &Log, name: &str, mut args: Arguments<'_
     session.client()?;
     match name {
         "append" => done(session.append(log, &args.next::<Vec<u8>>()?, args.next()?).await?),
-        "writer" => done(objects::add(Object::Writer(WriterHandle::new(log.clone()).await?, Mutex::default()))),
+        "writer" => done(objects::add(Object::Writer(session.writer(log.clone()).await?, Mutex::default()))),
         "read" => done(objects::add(Object::Reader(log.read(args.range()?.into()).await?.into()))),
         "get" => Ok(batch(Some(log.get(args.next()?).await?), || None)),
         "info" => done(session.info(log).await.map(|info| (info.size, info.first, info.checkpoint))?),
@@ -130,6 +130,7 @@ async fn of_reader(reader: &ReaderHandle, name: &str, mut args: Arguments<'_>) -
             Ok(batch(first, || is_batched.then(|| reader.next_ready()).flatten()))
         }
         "ready" => done(tokio::time::timeout(TICK, reader.ready()).await.is_ok()),
+        "hasNext" => done(reader.has_next().await?),
         "commit" => done(reader.commit().await?),
         "close" => reader.close().map(done).await,
         _ => Err(mismatch()),
@@ -152,6 +153,7 @@ async fn of_mailbox(mailbox: &MailboxHandle, name: &str, mut args: Arguments<'_>
             }))
         }
         "ready" => done(tokio::time::timeout(TICK, mailbox.ready()).await.is_ok()),
+        "hasNext" => done(mailbox.has_next().await?),
         "acknowledge" => done(mailbox.acknowledge(&args.next::<String>()?).await?),
         "close" => mailbox.close().map(done).await,
         _ => Err(mismatch()),

@@ -57,6 +57,7 @@ class Checks {
     same(List.of(2L), numbers(log.read(Query.all().since(Instant.ofEpochSecond(2)).until(Instant.ofEpochSecond(3)))));
     try (LogReader reader = log.read(Query.all().cursor("mine"))) {
       reader.next();
+      same(true, reader.iterator().hasNext());
       reader.commit();
       reader.next();
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use vinelog_client::LogId;
-use vinelog_handles::{Fault, Range, Session, WriterHandle};
+use vinelog_handles::{Fault, Range, Session};
 
 use crate::call::{Call, exception};
 use crate::client::{nothing, with};
@@ -50,8 +50,8 @@ impl Log {
     }
 
     fn writer(&self) -> Call {
-        let log = self.session.client().map(|_| self.log.clone());
-        Call::new(async { Ok(Writer(Arc::new(WriterHandle::new(log?).await?))) })
+        let (session, log) = (self.session.clone(), self.log.clone());
+        Call::new(async move { Ok(Writer(session.writer(log).await?)) })
     }
 
     fn read(&self, query: Query) -> Call {

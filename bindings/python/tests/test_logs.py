@@ -135,3 +135,11 @@ def test_closing_a_client_flushes_and_closes_all(log):
     for use in [client.sync, own.info, lambda: own.append(""), lambda: writer.send(""), reader.next, mailbox.next]:
         with pytest.raises(vinelog.ClosedError):
             use()
+
+
+def test_a_failure_to_close_does_not_replace_an_exception(log, caplog):
+    with pytest.raises(KeyboardInterrupt), vinelog.Client(server="127.0.0.1:1") as offline:
+        offline.log(log.id).writer().send("waits")
+        raise KeyboardInterrupt
+    assert "saved in the journal" in caplog.text
+    assert log.append("next") == 2

@@ -18,18 +18,22 @@ public final class LogReader extends Source<LogRecord> {
 
   @Override
   boolean isReady() {
-    synchronized (this) {
-      if (batch != null && batch.hasMore()) {
-        return true;
-      }
-    }
-    return super.isReady();
+    return hasBatch() || super.isReady();
+  }
+
+  @Override
+  boolean hasNext() {
+    return hasBatch() || super.hasNext();
+  }
+
+  private synchronized boolean hasBatch() {
+    return batch != null && batch.hasMore();
   }
 
   @Override
   synchronized LogRecord fetch(Long timeoutMs) {
     long number = handle.number();
-    if (batch == null || !batch.hasMore()) {
+    if (!hasBatch()) {
       // A commit covers all that has crossed, so with a cursor they cross one at a time.
       batch = new Request("next").optionalNumber(timeoutMs).flag(!hasCursor).to(number);
       log = batch.text();

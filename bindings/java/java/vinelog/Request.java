@@ -77,7 +77,7 @@ final class Request {
   /** {@code getBytes} would turn half of a surrogate pair into a question mark. */
   static byte[] utf8(String text) {
     try {
-      ByteBuffer encoded = StandardCharsets.UTF_8.newEncoder().encode(CharBuffer.wrap(text));
+      ByteBuffer encoded = StandardCharsets.UTF_8.newEncoder().encode(CharBuffer.wrap(Objects.requireNonNull(text, "text")));
       return Arrays.copyOf(encoded.array(), encoded.limit());
     } catch (CharacterCodingException error) {
       throw new VinelogException(VinelogException.Kind.BAD_INPUT, "a string has half of a surrogate pair");

@@ -2,7 +2,6 @@ package vinelog;
 
 import java.time.Duration;
 import java.util.Iterator;
-import java.util.NoSuchElementException;
 import java.util.Optional;
 import java.util.Spliterator;
 import java.util.Spliterators;
@@ -31,6 +30,11 @@ public abstract sealed class Source<T> implements Iterable<T>, AutoCloseable per
     return new Request("ready").to(handle.number()).flag();
   }
 
+  /** Waits for the next one without taking it, so that a commit does not cover it. */
+  boolean hasNext() {
+    return new Request("hasNext").to(handle.number()).flag();
+  }
+
   private T take(Long timeoutMs) {
     if (Thread.currentThread().isInterrupted()) {
       throw VinelogException.interrupted();
@@ -54,29 +58,20 @@ public abstract sealed class Source<T> implements Iterable<T>, AutoCloseable per
     return Claim.when(this::isReady, this::next);
   }
 
-  /** Goes on from where it is. {@code hasNext} waits, and takes the next one. */
+  /** Goes on from where it is. {@code hasNext} waits. */
   @Override
   public final Iterator<T> iterator() {
     handle.number();
     return new Iterator<>() {
-      private T ahead;
-
       @Override
       public boolean hasNext() {
-        if (ahead == null) {
-          ahead = take(null);
-        }
-        return ahead != null;
+        handle.number();
+        return Source.this.hasNext();
       }
 
       @Override
       public T next() {
-        if (!hasNext()) {
-          throw new NoSuchElementException();
-        }
-        T next = ahead;
-        ahead = null;
-        return next;
+        return Source.this.next().orElseThrow();
       }
     };
   }

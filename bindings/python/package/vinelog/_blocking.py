@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, overload
 from . import _client, _log, _native, _registry, _streams
 from ._convert import Data, Duration, bytes_of, ns_of, timeout_of
 from ._drive import blocking
+from ._errors import logged_if
 from ._native import Record
 from ._types import Message
 
@@ -25,7 +26,8 @@ class _Context:
         return self
 
     def __exit__(self, *raised: object) -> None:
-        self.close()
+        with logged_if(raised[0] is not None):
+            self.close()
 
 
 class Client(_client.ClientBase, _Context):

@@ -52,6 +52,8 @@ def new_log(
     device: str | None,
     exist_ok: bool,
 ) -> dict[str, object]:
+    if not all(isinstance(text, str) for field in (meta or {}).items() for text in field):
+        raise TypeError("the keys and values of meta are strings")
     return {
         "public": public,
         "meta": list((meta or {}).items()),

@@ -1,7 +1,9 @@
 """From Python's values to those of the native part, and back."""
 
+import operator
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
+from typing import SupportsFloat
 
 from ._errors import BadInputError
 
@@ -55,6 +57,8 @@ def datetime_of(ns: int) -> datetime:
 
 def ms_of(duration: Duration) -> int:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(seconds, SupportsFloat):
+        raise TypeError(f"a duration is a timedelta or seconds, not {type(duration).__name__}")
     if not seconds >= 0:
         raise BadInputError(f"a duration cannot be {duration}")
     return round(min(seconds * 1000, _LIMIT))
@@ -65,7 +69,7 @@ def timeout_of(timeout: Duration | None) -> int | None:
 
 
 def number_of(number: int | None, name: str, *, least: int = 0, most: int = _LIMIT - 1) -> int | None:
-    if number is not None and not least <= number <= most:
+    if number is not None and not least <= operator.index(number) <= most:
         raise BadInputError(f"{name} cannot be {number}")
     return number
 

@@ -1,5 +1,9 @@
 """One exception for each kind of error. Each message gives the cause, and often what to do."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """Any failure of Vinelog."""
@@ -81,3 +85,14 @@ def of_fault(status: int, message: str, numbers: tuple[int, int]) -> Error:
     elif isinstance(error, TrimmedError):
         error.missed = range(numbers[0], numbers[1] + 1)
     return error
+
+
+@contextmanager
+def logged_if(is_unwinding: bool) -> Iterator[None]:
+    """A failure to close must not take the place of an exception that is on its way, such as KeyboardInterrupt."""
+    try:
+        yield
+    except Error as error:
+        if not is_unwinding:
+            raise
+        logging.getLogger("vinelog").error("%s", error)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 from . import _client, _log, _native, _registry, _streams
 from ._convert import Data, Duration, bytes_of, ns_of, timeout_of
 from ._drive import awaiting, run
+from ._errors import logged_if
 from ._native import Record
 from ._types import Message
 
@@ -35,7 +36,8 @@ class _Context:
         return self
 
     async def __aexit__(self, *raised: object) -> None:
-        await self.close()
+        with logged_if(raised[0] is not None):
+            await self.close()
 
 
 class Client(_client.ClientBase, _Context):

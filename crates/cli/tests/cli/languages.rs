@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use vinelog_client::Query;
 
-use crate::harness::{Ended, Net, Running, User, copy, eventually, has_programs, wide_numbers};
+use crate::harness::{Ended, Net, Running, User, copy, has_programs, wide_numbers};
 use crate::liar::Liar;
 use crate::lying::editing;
 
@@ -176,14 +177,18 @@ fn closing_a_writer_reports_what_is_still_in_the_journal() {
 
 fn check_examples(language: &str, exit_at_ctrl_c: i32) {
     let Some(kit) = Kit::get() else { return };
-    let net = Net::start();
+    let mut net = Net::start();
     let mut examples = kit.examples(&net, language).into_iter().map(Running::start);
     examples.next().unwrap().wait().expect(0);
     let readings = net.ok(&["read", "room/temp"]);
     assert_eq!(readings.lines().filter(|line| line.starts_with("{\"value\":")).count(), 5);
 
+    net.ok(&["create", "room/heater"]);
+    net.stop();
     let actuator = examples.next().unwrap();
-    eventually("its log is made", || net.run(&["info", "room/heater"]).code == Some(0));
+    // Long enough for it to find no server. If it is slower, only that goes untested.
+    std::thread::sleep(Duration::from_secs(3));
+    net.restart();
     for command in ["on", "low"] {
         net.ok(&["append", "room/heater", command]);
         assert_eq!(actuator.line(), format!("heater {command}"));

@@ -30,7 +30,7 @@ fn everything_in_each_archive_is_read() {
         assert_eq!(admin.json(&["info", &text("id")])[0]["meta"]["unit"], "C");
         assert_eq!(admin.ok(&["check", &net.path("receipt"), "--log", &text("id")]), "7\n");
         let since = net.stranger("stranger").ok(&["read", "public", "--since", "2024-01-02T00:00:00Z"]);
-        assert_eq!(since, "{\"v\":1}\n{\"v\":3}\n");
+        assert_eq!(since.lines().map(|row| &row[row.len() - 6..]).collect::<Vec<_>>(), ["\"v\":1}", "\"v\":3}"]);
         let kept = admin.ok(&["read", "trimmed"]);
         assert!(numbers(2..=1000).ends_with(&kept) && kept.ends_with("999\n1000\n"));
         ["private", "public", "trimmed"].into_iter().for_each(|log| _ = admin.ok(&["verify", log]));

@@ -90,6 +90,11 @@ impl Reader {
         Some(record)
     }
 
+    /// Whether its query named a cursor. Without one, [`Self::commit`] does nothing.
+    pub fn has_cursor(&self) -> bool {
+        self.cursor.is_some()
+    }
+
     /// Saves, durably, that the query's cursor has dealt with every record that was returned so far.
     pub async fn commit(&mut self) -> Result<()> {
         self.note_place();
