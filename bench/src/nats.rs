@@ -17,12 +17,15 @@ use crate::process::Process;
 const IN_FLIGHT: usize = 4000;
 const PULL_MESSAGES: usize = 50_000;
 const FOLLOWER_PULL_MESSAGES: usize = 5000;
+/// Beside a thousand consumers, an acknowledgement can take longer than the default of 5 s.
+const ACK_TIMEOUT: Duration = Duration::from_secs(120);
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn round(folder: &Path, load: &Load) -> Result<Round> {
     let server = start(folder)?;
     let options = async_nats::ConnectOptions::new().subscription_capacity(4 * PULL_MESSAGES);
-    let context = jetstream::new(options.connect(&server.address).await?);
+    let mut context = jetstream::new(options.connect(&server.address).await?);
+    context.set_timeout(ACK_TIMEOUT);
     let config = |name: &str| stream::Config { name: name.to_owned(), ..stream::Config::default() };
     let batched = context.create_stream(config("batched")).await?;
     context.create_stream(config("singles")).await?;

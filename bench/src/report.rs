@@ -89,6 +89,9 @@ impl Report {
         for (label, limit) in limits {
             writeln!(f, "| {label} | {} |", spread(self.limits.iter().map(limit).collect()))?;
         }
+        if self.vinelog.is_empty() {
+            return Ok(());
+        }
         let rows: [(&str, Figure, Limit); 7] = [
             ("Pipelined | The disk, for journal and server", APPENDS, |it| {
                 it.synced_bytes_per_s / (2.0 * PLAIN_BYTES + SEAL_BYTES)
