@@ -1,4 +1,4 @@
-// Each function against the server of VINELOG_HOME. It runs under valgrind.
+// Each function against the server of VINELOG_HOME. It runs under AddressSanitizer.
 
 #define _POSIX_C_SOURCE 200809L
 #include <pthread.h>

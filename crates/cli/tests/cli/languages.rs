@@ -14,8 +14,6 @@ use crate::lying::editing;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const LANGUAGES: [&str; 3] = ["python", "c", "java"];
-const VALGRIND: &str = "valgrind --quiet --error-exitcode=99 --fair-sched=yes --leak-check=full \
-    --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect";
 
 /// The three clients as users get them, made from the libraries that cargo has built.
 struct Kit(PathBuf);
@@ -28,7 +26,7 @@ impl Kit {
             vinelog_testkit::skip("the libraries are not built; scripts/test builds them");
             return None;
         }
-        has_programs(&["cc", "valgrind", "javac", "pytest"]).then(|| {
+        has_programs(&["cc", "javac", "pytest"]).then(|| {
             KIT.get_or_init(|| {
                 let kit = Self(built.join("kit"));
                 succeed(Command::new(format!("{ROOT}/bindings/pack")).args([built, &kit.0]));
@@ -39,18 +37,18 @@ impl Kit {
         })
     }
 
-    /// The command that runs a source file. C is compiled first, and Java as it starts, with warnings as errors.
+    /// The command that runs a source file. C and Java are compiled with warnings as errors.
     fn program(&self, user: &User, source: &str) -> Command {
         let (kit, scratch) = (self.0.display(), tempfile::tempdir_in(&self.0).unwrap().keep());
         let mut command = match source.rsplit_once('.').unwrap().1 {
             "c" => {
-                let flags = format!("-std=c11 -g -Wall -Wextra -Wpedantic -Werror -I{kit}/include -L{kit}/lib");
+                let flags = format!(
+                    "-std=c11 -g -fsanitize=address -Wall -Wextra -Wpedantic -Werror -I{kit}/include -L{kit}/lib"
+                );
                 let mut compiler = Command::new("cc");
                 succeed(compiler.args(flags.split(' ')).args([source, "-lvinelog", "-o"]).arg(scratch.join("a.out")));
-                // Valgrind would take a minute over a peer's megabytes.
-                let runner = VALGRIND.split(' ').filter(|_| !source.ends_with("peer.c"));
-                let mut program = Command::new("env");
-                program.arg(format!("LD_LIBRARY_PATH={kit}/lib")).args(runner).arg(scratch.join("a.out"));
+                let mut program = Command::new(scratch.join("a.out"));
+                program.env("LD_LIBRARY_PATH", format!("{kit}/lib"));
                 program
             }
             "java" => {
@@ -204,7 +202,7 @@ fn the_python_examples_run() {
 }
 
 #[test]
-fn the_c_examples_run_clean_under_valgrind() {
+fn the_c_examples_run_clean_under_address_sanitizer() {
     check_examples("c", 0);
 }
 
@@ -223,7 +221,7 @@ fn run_checks(source: &str) {
 }
 
 #[test]
-fn the_c_checks_pass_under_valgrind() {
+fn the_c_checks_pass_under_address_sanitizer() {
     run_checks("c/tests/checks.c");
 }
 
