@@ -56,7 +56,7 @@ impl Kit {
                 let mut compiler = Command::new("javac");
                 compiler.args(["-encoding", "UTF-8", "-Xlint:all", "-Werror", "-cp", &jar, source, "-d"]);
                 succeed(compiler.arg(&scratch));
-                let mut java = Command::new("java");
+                let mut java = interruptible("java");
                 java.args(["-Xcheck:jni", "-cp", &format!("{jar}:{}", scratch.display())]);
                 java.arg(Path::new(source).file_stem().unwrap());
                 java
@@ -68,7 +68,7 @@ impl Kit {
     }
 
     fn python(&self, args: &[&str]) -> Command {
-        let mut python = Command::new("python3");
+        let mut python = interruptible("python3");
         python.arg("-B").args(args).env("PYTHONPATH", self.0.join("python")).current_dir(&self.0);
         python
     }
@@ -97,6 +97,13 @@ impl Kit {
         };
         names.zip(page.split(&fence).skip(1)).enumerate().map(file).map(|file| self.program(net, &file)).collect()
     }
+}
+
+/// A test run in the background has SIGINT ignored, and Python and Java would leave it so.
+fn interruptible(program: &str) -> Command {
+    let mut command = Command::new("env");
+    command.args(["--default-signal=INT", program]);
+    command
 }
 
 #[track_caller]

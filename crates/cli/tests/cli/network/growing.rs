@@ -86,7 +86,10 @@ fn a_server_that_is_removed_is_drained_first_and_then_stops() {
     for (at, name, left) in [(0, "a", "bcd"), (1, "b", "c")] {
         net.ok(&["server", "remove", name]);
         net.servers[at].process.take().unwrap().wait().expect(5).saying("removed from its network");
-        assert_eq!(net.json(&["info", "three"])[0]["replicas"].as_array().unwrap().len(), left.len());
+        let replicas = || net.json(&["info", "three"])[0]["replicas"].as_array().unwrap().clone();
+        assert!(replicas().iter().all(|replica| replica["server"] != format!("{name}@gv")));
+        // While the log moves between two that are left, both count.
+        eventually("as many count as should", || replicas().len() == left.len());
         assert_eq!(net.ok(&["read", "one/*"]), numbers(1..=10).repeat(6));
     }
     writer.write(&numbers(401..=500));
