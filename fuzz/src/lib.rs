@@ -38,7 +38,8 @@ fn stored(path: &str) -> PathBuf {
         let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/cli/tests/stored/format-1.tar.gz");
         let folder = std::env::var_os("VINELOG_FUZZ_SCRATCH").map(PathBuf::from);
         let folder = folder.unwrap_or_else(|| std::env::current_exe().unwrap().with_extension("stored"));
-        std::fs::create_dir_all(&folder).unwrap();
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir(&folder).unwrap();
         assert!(Command::new("tar").args(["-xzf", archive, "-C"]).arg(&folder).status().unwrap().success());
         folder
     });
