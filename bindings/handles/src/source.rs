@@ -48,14 +48,13 @@ impl<S: Supply> Source<S> {
 
     /// The next item, or `None` at the end. Cancelling this loses none.
     pub async fn next(&self) -> Outcome<Option<S::Item>> {
-        loop {
+        while self.has_next().await? {
+            // Another thread may have taken it.
             if let Some(item) = self.next_ready() {
                 return Ok(Some(item));
             }
-            if !self.fill(true).await? {
-                return Ok(None);
-            }
         }
+        Ok(None)
     }
 
     /// Waits as [`Self::next`] does, and says whether there is an item, without taking it.

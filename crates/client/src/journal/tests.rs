@@ -2,8 +2,7 @@
 
 use vinelog_core::epoch::Secret;
 use vinelog_core::leaves::LeavesBuilder;
-use vinelog_core::tree::Summary;
-use vinelog_core::tree::Tree;
+use vinelog_core::tree::{Summary, Tree};
 use vinelog_disk::FileName;
 use vinelog_testkit::{SimDisk, for_seeds};
 
