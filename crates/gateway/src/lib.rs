@@ -4,20 +4,14 @@
 pub mod aggregate;
 pub mod bridge;
 mod field;
+mod files;
 mod health;
 pub mod rest;
 pub mod tokens;
 mod writers;
 
-use std::fs::{File, TryLockError};
-use std::io;
-use std::path::Path;
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
-use vinelog_client::{Client, Error, Result};
-use vinelog_core::versioned;
+use vinelog_client::{Client, Error};
 
 /// What each of the three runs with.
 pub struct Run<Ready, Stop> {
@@ -29,44 +23,6 @@ pub struct Run<Ready, Stop> {
     pub ready: Ready,
     /// It ends cleanly once this completes.
     pub stop: Stop,
-}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
-    |error| Error::File { path: path.to_owned(), error: error.into() }
-}
-
-/// Reads a small file of the home, if it is there.
-fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match std::fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => {
-            bytes.and_then(|bytes| versioned::decode(&bytes).map_err(io::Error::other)).map(Some).map_err(at(path))
-        }
-    }
-}
-
-/// Writes one, durably. This blocks.
-fn save(path: &Path, value: &impl Serialize) -> Result<()> {
-    make_parent(path).and_then(|()| vinelog_disk::write_replacing(path, &versioned::encode(value))).map_err(at(path))
-}
-
-/// Opens a file that is there to be locked.
-fn lock_file(path: &Path) -> Result<File> {
-    make_parent(path).and_then(|()| vinelog_disk::open_private(path)).map_err(at(path))
-}
-
-/// Locks it for this process alone, or fails with `taken`.
-fn lock_alone(path: &Path, taken: impl FnOnce() -> String) -> Result<File> {
-    let file = lock_file(path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::Failed(taken())),
-        Err(TryLockError::Error(error)) => Err(at(path)(error)),
-    }
-}
-
-fn make_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), vinelog_disk::create_private_folder)
 }
 
 /// 32 hex digits that stand for these parts.

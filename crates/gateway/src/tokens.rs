@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use vinelog_client::{Client, Error, Home, Id, Log, Name, Pattern, Result};
 
-use crate::{at, load, lock_file, save};
+use crate::files::{at, load, lock_file, save};
 
 const PREFIX: &str = "vlt_";
 

@@ -1,12 +1,14 @@
 //! The registry, as a client uses it: it signs each change, and proves each answer back to the network's founding.
 
 mod asking;
+mod entries;
 mod find;
 mod groups;
 mod history;
 mod invite;
 mod keys;
 mod listing;
+mod me;
 mod proofs;
 mod registries;
 mod removals;
@@ -34,7 +36,6 @@ pub use servers::{RegistryCopy, Server, ServerReport};
 pub use sharing::{Access, PatternShare, Readers};
 pub use users::{Device, Profile, User};
 
-use crate::home::Me;
 use crate::link::{ANSWER_TIMEOUT, Channel, Failure};
 use crate::route::Whom;
 use crate::{Client, Error, Result};
@@ -116,11 +117,6 @@ impl Client {
             },
             Failure::Lost(error) => error,
         })
-    }
-
-    /// The user as whom this home signs changes. A stranger can sign none.
-    pub(crate) async fn author(&self) -> Result<Me> {
-        self.me().await?.ok_or_else(stranger)
     }
 
     pub(crate) async fn network(&self) -> Result<Id> {

@@ -10,7 +10,8 @@ use vinelog_client::{Error, Log, Query, Result, Writer};
 use super::Settings;
 use super::done::Done;
 use super::result::Summary;
-use crate::{digest, load, lock_alone, save};
+use crate::digest;
+use crate::files::{load, lock_alone, save};
 
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use vinelog_client::{Home, Result};
 
 use super::Broker;
-use crate::{at, digest, lock_file};
+use crate::digest;
+use crate::files::{at, lock_file};
 
 /// What was found out stands for this long, so a new publisher waits as long before it starts.
 pub(super) const STANDS_FOR: Duration = Duration::from_millis(200);

@@ -15,8 +15,9 @@ use vinelog_client::{Ack, Backoff, Error, ErrorKind, Query, Result};
 use super::broker::Connection;
 use super::echoes::Echoes;
 use super::{Bridge, topics};
+use crate::files::{load, lock_alone, save};
 use crate::writers::Open;
-use crate::{digest, first_line, load, lock_alone, save};
+use crate::{digest, first_line};
 
 /// What has been received and not yet given to a writer. Beyond that, the broker has to wait.
 const MAX_WAITING_BYTES: usize = 16 << 20;

@@ -22,6 +22,7 @@ use vinelog_client::{Client, Error, Home, Log, LogId};
 
 use super::problem::{Kind, Problem};
 use super::{Gateway, Reply, Shared};
+use crate::files::load;
 use crate::tokens::{Rights, Scopes, Token, Tokens};
 
 /// For the bodies that a token is sending, and the answers that it has yet to take.
@@ -90,7 +91,7 @@ impl Callers {
         let caller = match known.get(&file) {
             Some(caller) => caller.clone(),
             None => {
-                let caller = Caller::new(crate::load(&file)?.ok_or_else(unknown_token)?, Some(file.clone()));
+                let caller = Caller::new(load(&file)?.ok_or_else(unknown_token)?, Some(file.clone()));
                 known.entry(file.clone()).or_insert(caller).clone()
             }
         };

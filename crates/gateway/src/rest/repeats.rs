@@ -14,6 +14,7 @@ use vinelog_core::{FORMAT_VERSION, encode};
 
 use super::Reply;
 use super::problem::{Kind, Problem};
+use crate::files::make_parent;
 
 const ATTEMPTS: TableDefinition<Key, &[u8]> = TableDefinition::new("attempts");
 /// The same keys, after the second in which each was first seen.
@@ -109,7 +110,7 @@ fn work(path: &Path, waiting: &mpsc::Receiver<Job>) {
 }
 
 fn open(path: &Path) -> Result<Database, redb::Error> {
-    crate::make_parent(path).and_then(|()| vinelog_disk::open_private(path))?;
+    make_parent(path).and_then(|()| vinelog_disk::open_private(path))?;
     Ok(Database::builder()
         .set_cache_size(CACHE_BYTES)
         .set_concurrency_mode(ConcurrencyMode::MultiWriter)

@@ -11,7 +11,7 @@ use nix::libc::{F_UNLCK, F_WRLCK, SEEK_SET, flock};
 use parking_lot::Mutex;
 use vinelog_client::Result;
 
-use crate::{at, lock_file};
+use crate::files::{at, lock_file};
 
 const POLL: Duration = Duration::from_millis(5);
 
