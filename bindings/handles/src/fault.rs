@@ -12,6 +12,13 @@ use crate::Outcome;
 pub enum Fault {
     /// The client's own error.
     Client(Box<Error>),
+    /// A log that may exist does, and is not the one that the caller meant.
+    OtherLog {
+        /// Its full name.
+        name: String,
+        /// Whether the caller asked for a public log.
+        wants_public: bool,
+    },
     /// This kind of handle was closed.
     Closed(&'static str),
     /// The handle was made before a fork, and its threads stayed with the parent.
@@ -54,6 +61,7 @@ impl Fault {
     pub fn status(&self) -> Status {
         let error = match self {
             Self::Client(error) => &**error,
+            Self::OtherLog { .. } => return Status::NameTaken,
             Self::Closed(_) | Self::Forked => return Status::Closed,
             Self::TimedOut => return Status::TimedOut,
         };
@@ -99,6 +107,10 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Client(error) => error.fmt(f),
+            Self::OtherLog { name, wants_public } => {
+                let how = if *wants_public { "private" } else { "public" };
+                write!(f, "{name} exists already, and is {how} or another's\nhint: choose another name")
+            }
             Self::Closed(what) => write!(f, "the {what} is closed"),
             Self::Forked => {
                 write!(f, "this was opened before the process forked\nhint: open a new client in the child")

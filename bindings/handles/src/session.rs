@@ -92,8 +92,7 @@ impl Session {
             Some(log) => log?,
         };
         let fits = log.metadata().public == is_public && (log.is_own()? || log.is_writable()?);
-        let how = if is_public { "private" } else { "public" };
-        if fits { Ok(log) } else { Err(Error::NameTaken(format!("{} is {how} or another's, and", log.name())).into()) }
+        if fits { Ok(log) } else { Err(Fault::OtherLog { name: log.name().to_string(), wants_public: is_public }) }
     }
 
     /// Opens a writer that is closed when this is.
@@ -128,10 +127,7 @@ impl Session {
     pub async fn info(&self, log: &Log) -> Outcome<Info> {
         self.client()?;
         let info = log.info().await?;
-        if info.is_severed {
-            log.get(-1).await?;
-        }
-        Ok(info)
+        if info.is_severed { Err(Error::severed(log.name(), info.size).into()) } else { Ok(info) }
     }
 
     /// Sends a message, under a token of the caller's if there is one, and returns its id.

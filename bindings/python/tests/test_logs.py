@@ -63,7 +63,7 @@ def test_making_a_log_that_exists(client):
     assert client.create("made", exist_ok=True) == made == client.log(made.id)
     assert (made.name, made.public, made.meta) == ("made@main", False, {"unit": "C"})
     for options in [{}, {"exist_ok": True, "public": True}]:
-        with pytest.raises(vinelog.NameTakenError):
+        with pytest.raises(vinelog.NameTakenError, match="made@main exists already"):
             client.create("made", **options)
     assert client.logs("mad*") == [made]
     made.delete()

@@ -9,7 +9,7 @@ use crate::failure::{Failure, Outcome};
 
 pub(crate) async fn status(client: &Client, console: Console) -> Outcome {
     let (server, backlogs) = (client.ping().await, client.backlogs()?);
-    let fault = server.as_ref().err().and_then(|error| error.to_string().lines().next().map(str::to_owned));
+    let fault = server.as_ref().err().map(Error::first_line);
     let mut lines = vec![
         format!("home     {}", client.home().path().display()),
         format!("server   {}", server.as_ref().ok().or(fault.as_ref()).map_or("", String::as_str)),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use vinelog_core::SignedCheckpoint;
+use vinelog_core::{Name, SignedCheckpoint};
 
 /// Why an operation failed. Each `log` is the log's full name.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -129,7 +129,7 @@ pub enum Error {
     #[error(
         "{} of {log} saved in the journal, not yet acknowledged: {}\n\
          hint: do not append again; the next `vinelog append` or `vinelog sync` sends what waits",
-        records(*waiting), first_line(cause)
+        records(*waiting), cause.first_line()
     )]
     Journaled {
         /// The log.
@@ -214,6 +214,17 @@ impl Error {
         }
     }
 
+    /// The first line of the message, which gives the cause without any hint.
+    pub fn first_line(&self) -> String {
+        self.to_string().lines().next().unwrap_or_default().to_owned()
+    }
+
+    /// The error for the end of a log that [is severed](crate::Info::is_severed) after `size` records.
+    pub fn severed(log: &Name, size: u64) -> Self {
+        let detail = "the rest of the log is damaged on the server's disk".to_owned();
+        Self::Altered { log: log.to_string(), record: Some(size.saturating_add(1)), detail }
+    }
+
     pub(crate) fn bad_input(error: impl ToString) -> Self {
         Self::BadInput(error.to_string())
     }
@@ -225,10 +236,6 @@ impl Error {
 
 pub(crate) fn records(count: u64) -> String {
     format!("{count} record{}", if count == 1 { "" } else { "s" })
-}
-
-pub(crate) fn first_line(error: &Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 fn retry_hint(after: Option<Duration>) -> String {
@@ -246,8 +253,14 @@ fn at_record(record: Option<u64>) -> String {
     record.map(|n| format!(" at record {n}")).unwrap_or_default()
 }
 
-/// The name is quoted so that pasting the hint into a shell runs nothing else.
 pub(crate) fn trust_hint(log: &str) -> String {
-    let log = log.replace('\'', r"'\''");
-    format!("hint: if the server was restored from a backup, accept what it has with `vinelog trust -- '{log}'`")
+    format!(
+        "hint: if the server was restored from a backup, accept what it has with `vinelog trust -- {}`",
+        quoted(log)
+    )
+}
+
+/// One word for a shell, so that pasting a hint runs nothing else.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

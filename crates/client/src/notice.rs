@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::error::{first_line, records};
+use crate::error::records;
 use crate::{Error, Kind};
 
 /// An event that [`Options::on_notice`](crate::Options::on_notice) is told of. Each `log` is the log's full name.
@@ -101,8 +101,8 @@ impl fmt::Display for Notice {
                 write!(f, "possibly stale: no majority of the registry's servers answers")?;
                 age.map_or(Ok(()), |age| write!(f, ", and this copy was last current {} s ago", age.as_secs()))
             }
-            Self::BadReplica { server, cause } => write!(f, "not using {server}: {}", first_line(cause)),
-            Self::Offline(cause) => write!(f, "{}; trying again", first_line(cause)),
+            Self::BadReplica { server, cause } => write!(f, "not using {server}: {}", cause.first_line()),
+            Self::Offline(cause) => write!(f, "{}; trying again", cause.first_line()),
             Self::Online => write!(f, "connected to a server again"),
             Self::Unprovable { log, seen } => write!(
                 f,
@@ -135,7 +135,7 @@ impl fmt::Display for Notice {
             ),
             Self::Skipped(cause) => cause.fmt(f),
             Self::Unverified(cause) => {
-                write!(f, "left out values whose authors cannot be checked now: {}", first_line(cause))
+                write!(f, "left out values whose authors cannot be checked now: {}", cause.first_line())
             }
             Self::ClocksDiffer { by } => write!(
                 f,

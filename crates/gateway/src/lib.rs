@@ -11,7 +11,7 @@ pub mod tokens;
 mod writers;
 
 use tokio::net::TcpListener;
-use vinelog_client::{Client, Error};
+use vinelog_client::Client;
 
 /// What each of the three runs with.
 pub struct Run<Ready, Stop> {
@@ -28,9 +28,4 @@ pub struct Run<Ready, Stop> {
 /// 32 hex digits that stand for these parts.
 fn digest(parts: &[&[u8]]) -> String {
     hex::encode(&vinelog_core::sha256(&vinelog_core::encode(&parts))[..16])
-}
-
-/// The cause in an error, without its hint.
-fn first_line(error: &Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
 }

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use vinelog_client::{Ack, Client, Error, ErrorKind, Log, Result, Writer};
 
-use crate::first_line;
 use crate::health::Health;
 
 /// A writer has about four files open, and half of all are left for the rest.
@@ -106,7 +105,7 @@ impl Writers {
                 outcome = send_backlogs(client).await;
                 self.may_have_backlog.fetch_or(outcome.is_err(), Ordering::Relaxed);
             }
-            health.set("the servers", outcome.as_ref().err().map(first_line));
+            health.set("the servers", outcome.as_ref().err().map(Error::first_line));
             outcome.unwrap_or_else(&on_fault);
             tokio::time::sleep(TEND_EVERY).await;
         }
@@ -141,7 +140,7 @@ async fn send_backlogs(client: &Client) -> Result<()> {
                 outcome = Err(error)
             }
             Err(error) => {
-                tracing::warn!(log = log.name().as_str(), cause = first_line(&error), "a backlog cannot be sent")
+                tracing::warn!(log = log.name().as_str(), cause = error.first_line(), "a backlog cannot be sent")
             }
             Ok(()) => {}
         }

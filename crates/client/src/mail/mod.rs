@@ -15,6 +15,7 @@ use vinelog_registry::mail::{MAX_BODY_BYTES, MAX_NAMES, MessageId};
 
 pub use mailbox::{Mailbox, Message};
 
+use crate::error::quoted;
 use crate::link::{Channel, Failure, printable};
 use crate::registry::other_answer;
 use crate::route::Whom;
@@ -71,8 +72,8 @@ impl Client {
         match self.call_to_change(Whom::Storing(me.registry), limit, send).await {
             Ok(_) => Ok(id),
             Err((_, true)) => Err(Error::Unknown(format!(
-                "a server was lost while it took the message\nhint: send the same again with --token '{}', which never makes two",
-                token.replace('\'', r"'\''")
+                "a server was lost while it took the message\nhint: send the same again with --token {}, which never makes two",
+                quoted(token)
             ))),
             Err((Failure::Refused(refusal, message), _)) if refusal.reason() == Reason::Invalid => {
                 Err(Error::BadInput(message))

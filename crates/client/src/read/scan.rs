@@ -272,7 +272,7 @@ impl Log {
     }
 
     pub(super) fn severed(&self, head: &Head) -> Error {
-        self.altered_at(head.size(), "the rest of the log is damaged on the server's disk")
+        Error::severed(self.name(), head.size())
     }
 
     pub(super) fn no_record(&self, index: u64, size: u64) -> Error {

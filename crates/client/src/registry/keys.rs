@@ -13,7 +13,7 @@ use vinelog_registry::rows::{self, Epoch};
 use vinelog_registry::{Caller, Claim, NewEpoch, Op, Question, Wrap};
 
 use super::{Proven, forged, other_answer};
-use crate::error::{first_line, trust_hint};
+use crate::error::trust_hint;
 use crate::{Error, Log, Result, blocking};
 
 /// Each round serves thousands of devices, so only a server that never stops asking needs more.
@@ -131,7 +131,7 @@ impl Log {
                 Err(Error::Unknown(_)) => drop(self.client().entry().await?),
                 // A writer goes on without a registry, and must not once it knows that a reader was removed.
                 Err(error @ (Error::TryLater(_) | Error::Unreachable(_))) if *needs_epoch => {
-                    return Err(Error::Overtaken(format!("{} needs a new key: {}", self.name(), first_line(&error))));
+                    return Err(Error::Overtaken(format!("{} needs a new key: {}", self.name(), error.first_line())));
                 }
                 Err(error) => return Err(error),
             }

@@ -26,8 +26,8 @@ pub use result::Tally;
 use sources::Sources;
 use windows::Windows;
 
+use crate::Run;
 use crate::health::Health;
-use crate::{Run, first_line};
 
 /// Marks the logs of results that are made here, so that no bridge takes one for a topic's.
 pub(crate) const META_KEY: &str = "aggregate_field";
@@ -171,7 +171,7 @@ impl Aggregate<'_> {
                 work.pace = Pace::new(self.late);
                 work.sources.all.iter_mut().for_each(|source| source.progress.forget_goal());
             }
-            health.set("the servers", outcome.as_ref().err().map(first_line));
+            health.set("the servers", outcome.as_ref().err().map(Error::first_line));
             let pause = match outcome {
                 Ok(asking) => {
                     backoff = Backoff::default();

@@ -10,7 +10,7 @@ use super::done::{Done, Runs};
 use super::pace::Progress;
 use super::result::Tally;
 use super::windows::Windows;
-use crate::{field, first_line};
+use crate::field;
 
 /// What each source may add to a result besides its name, and what all may, so that it fits a record.
 const SOURCE_BYTES: usize = 320;
@@ -215,7 +215,7 @@ impl Source {
             Err(Error::NotFound(_)) => (self.is_gone, self.progress.has_unread) = (true, false),
             Err(error @ (Error::KeyPending { .. } | Error::NotAllowed(_))) if !is_once => {
                 if !std::mem::replace(&mut self.is_unreadable, true) {
-                    let (log, cause) = (self.log.name().as_str(), first_line(&error));
+                    let (log, cause) = (self.log.name().as_str(), error.first_line());
                     tracing::warn!(log, cause, "a source counts as silent until it can be read");
                 }
                 self.progress.has_unread = false;

@@ -15,9 +15,9 @@ use vinelog_client::{Ack, Backoff, Error, ErrorKind, Query, Result};
 use super::broker::Connection;
 use super::echoes::Echoes;
 use super::{Bridge, topics};
+use crate::digest;
 use crate::files::{load, lock_alone, save};
 use crate::writers::Open;
-use crate::{digest, first_line};
 
 /// What has been received and not yet given to a writer. Beyond that, the broker has to wait.
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -195,10 +195,10 @@ impl<'a> Inbound<'a> {
             match attempt.await {
                 // A log that is not found was deleted just now, and the topic gets a new one.
                 Err(error) if is_passing(&error) || error.kind() == ErrorKind::NotFound => {
-                    health.set(A_LOG, Some(first_line(&error)));
+                    health.set(A_LOG, Some(error.first_line()));
                     tokio::select! {
                         () = tokio::time::sleep(backoff.get_or_insert_default().pause()) => {}
-                        () = self.bridge.stopped() => return Err(Error::TryLater(first_line(&error))),
+                        () = self.bridge.stopped() => return Err(Error::TryLater(error.first_line())),
                     }
                 }
                 outcome => return outcome.inspect(|_| backoff.iter().for_each(|_| health.set(A_LOG, None))),
@@ -212,7 +212,7 @@ impl<'a> Inbound<'a> {
             if let Some(ack) = ack {
                 match self.bridge.writers.settled(ack).await {
                     // The broker sends the message again, and the topic gets a new log.
-                    Err(deleted @ Error::NotFound(_)) => return Err(Error::TryLater(first_line(&deleted))),
+                    Err(deleted @ Error::NotFound(_)) => return Err(Error::TryLater(deleted.first_line())),
                     outcome => outcome?,
                 };
                 logged.inc();

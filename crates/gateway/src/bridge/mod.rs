@@ -21,9 +21,9 @@ use echoes::Echoes;
 use inbound::Inbound;
 use outbound::Outbound;
 
+use crate::Run;
 use crate::health::Health;
 use crate::writers::Writers;
-use crate::{Run, first_line};
 
 /// After this long, a broker that does not answer is not waited for.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -156,7 +156,7 @@ impl Bridge<'_> {
                 Err(error) if was_up.get() && error.kind() == ErrorKind::TryLater => error,
                 ended => return ended,
             };
-            self.health.set(part, Some(first_line(&error)));
+            self.health.set(part, Some(error.first_line()));
             if is_up.take() && started.elapsed() > STOP_PATIENCE {
                 backoff = Backoff::default();
             }

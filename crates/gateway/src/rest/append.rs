@@ -98,7 +98,7 @@ async fn writer(gateway: &Gateway, caller: &Caller, name_or_id: &str) -> Reply<A
     let open = gateway.writers.get(name.folded(), || client.log(name.as_str())).await.map_err(|error| match error {
         Error::NotFound(_) => {
             let hint = "hint: PUT /v1/logs/{log} or `vinelog create` makes one";
-            Problem::new(Kind::NotFound, format!("{}\n{hint}", crate::first_line(&error)))
+            Problem::new(Kind::NotFound, format!("{}\n{hint}", error.first_line()))
         }
         error => error.into(),
     })?;
