@@ -71,7 +71,7 @@ pub(crate) fn time(text: &str) -> Result<Timestamp, &'static str> {
     if text.parse::<jiff::civil::DateTime>().is_ok() {
         return Err("this needs a time of day and a zone, like 2024-01-31T00:00:00Z or 2024-01-31T00:00:00+01:00");
     }
-    let ago = humantime::parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic));
+    let ago = duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic));
     ago.and_then(|ago| Timestamp::now().checked_sub(ago).ok())
         .ok_or("give a time like 2024-01-31T14:30:00Z, or a duration like 90s for that long ago")
 }
@@ -108,7 +108,7 @@ mod tests {
         for text in ["2014-01-07", "2014-01-07 02:00:00"] {
             assert!(time(text).unwrap_err().contains("zone"), "{text}");
         }
-        assert!(time("0").is_err() && time("07/01/2014").is_err());
+        assert!(time("0").is_err() && time("5M").is_err() && time("07/01/2014").is_err());
         assert_eq!(Timestamp::now().duration_since(time("150min").unwrap()).as_hours(), 2);
     }
 }

@@ -168,7 +168,7 @@ pub(crate) struct Share {
 #[derive(Args)]
 pub(crate) struct Expiry {
     /// For how long the invite is valid
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse::duration)]
     pub(crate) expires: Duration,
 }
 

@@ -56,7 +56,7 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = ample_size)]
     pub(crate) inbox_limit: u64,
     /// Make a silent server's copies again on the others after this long
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse::duration)]
     pub(crate) gone_after: Duration,
     /// Fill new copies at up to this much a second
     #[arg(long, value_name = "SIZE", default_value = "50MB", value_parser = ample_size)]
@@ -104,8 +104,7 @@ fn return_after(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn stale_limit(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .ok()
+    Some(parse::duration(text)?)
         .filter(|limit| *limit <= Duration::from_secs(3600))
         .ok_or("give a duration of up to 1h")
 }

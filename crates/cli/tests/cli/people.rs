@@ -39,6 +39,7 @@ fn an_invite_expires_and_can_be_replaced() {
     bob.fails(&["join", &old], 5, "withdrawn");
     bob.ok(&["join", &new]);
     net.fails(&["user", "add", "carol", "--expires", "2y"], 2, "365 days");
+    net.fails(&["user", "add", "carol", "--expires", "5M"], 2, "minutes or months");
 }
 
 #[test]
