@@ -89,7 +89,9 @@ pub(super) async fn create_log(
     let client = &gateway.client;
     caller.need(caller.rights.may_create(&client.parse_name(&name)?), "make this log", "--create PATTERN")?;
     let keep = making.keep.map(|text| duration("keep", &text)).transpose()?;
-    let keep = keep.map_or(Retention::All, |keep| Retention::Seconds(keep.as_secs()));
+    // A part of a second counts as a whole one, so that nothing is trimmed early.
+    let seconds = keep.map(|keep| keep.as_secs().saturating_add((keep.subsec_nanos() > 0).into()));
+    let keep = seconds.map_or(Retention::All, Retention::Seconds);
     match client.create(&name, NewLog::default().keep(keep)).await {
         Err(taken @ Error::NameTaken(_)) => match client.log(&name).await {
             Ok(log) if log.is_writable()? && !log.metadata().public && log.metadata().keep == keep => {

@@ -17,6 +17,8 @@ fn making_a_log_can_be_repeated() {
     http.send("PUT", "/v1/logs/admin", "").refused(409, "exists already");
     http.send("PUT", "/v1/logs/a%0Ab", "").refused(400, "control");
     http.send("PUT", "/v1/logs/a?keep=5M", "").refused(400, "no duration");
+    http.send("PUT", "/v1/logs/brief?keep=1500ms", "").expect(201);
+    assert_eq!(net.json(&["info", "brief"])[0]["keep"], json!({ "seconds": 2 }));
 }
 
 #[test]
