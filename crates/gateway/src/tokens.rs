@@ -180,6 +180,14 @@ impl Rights {
         any_matches(&self.send, to)
     }
 
+    pub(crate) fn may_use_inbox(&self) -> bool {
+        self.scopes.inbox || self.scopes.console
+    }
+
+    pub(crate) fn may_look_up(&self) -> bool {
+        self.scopes.lookup || self.scopes.console
+    }
+
     pub(crate) fn may_get(&self, key: &str) -> bool {
         covers_key(&self.scopes.get, key)
     }

@@ -54,7 +54,7 @@ pub(super) async fn list_logs(State(gateway): Shared, caller: Caller, InQuery(se
     let own_choice = scopes.owner.as_ref().map(|(name, _)| name.as_str());
     if search.owner.is_some() {
         // A listing tells whether there is such a user.
-        caller.need(scopes.console || scopes.lookup, "choose an owner", "--lookup")?;
+        caller.need(caller.rights.may_look_up(), "choose an owner", "--lookup")?;
     }
     let (_turn, mut logs) = (caller.scanning(&gateway).await, Vec::new());
     let (pattern, owner) = (search.pattern.as_deref().unwrap_or("*"), search.owner.as_deref().or(own_choice));

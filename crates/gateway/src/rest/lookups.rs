@@ -91,7 +91,7 @@ impl<S: Sync> FromRequestParts<S> for Looker {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
         let caller = Caller::from_request_parts(parts, state).await?;
-        caller.need(caller.rights.scopes.lookup || caller.rights.scopes.console, "look this up", "--lookup")?;
+        caller.need(caller.rights.may_look_up(), "look this up", "--lookup")?;
         Ok(Self(caller))
     }
 }

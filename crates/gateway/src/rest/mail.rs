@@ -122,7 +122,7 @@ pub(super) async fn delete_mail(
 }
 
 fn need_inbox(caller: &Caller) -> Reply<()> {
-    caller.need(caller.rights.scopes.inbox || caller.rights.scopes.console, "use the inbox", "--inbox")
+    caller.need(caller.rights.may_use_inbox(), "use the inbox", "--inbox")
 }
 
 /// The readers of a home's mail take turns, and one may be stuck.

@@ -74,7 +74,7 @@ pub(super) async fn get_values(
     caller.need(caller.rights.may_get(&key), "get this key", "--get KEY")?;
     let values = match gateway.client.get(&key, author.by.as_deref()).await {
         // What a name stands for is for those who may look it up.
-        Err(Error::NotFound(_)) if !caller.rights.scopes.lookup => return Err(no_value()),
+        Err(Error::NotFound(_)) if !caller.rights.may_look_up() => return Err(no_value()),
         values => values?,
     };
     let listing = Listing { gateway: gateway.clone(), caller: caller.clone(), key, values, has_any: false };

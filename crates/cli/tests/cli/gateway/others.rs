@@ -33,6 +33,8 @@ fn values_are_put_got_and_removed() {
     assert_eq!(http.get(path).lines(), net.json(&["kv", "get", "config/mode"]));
     assert_eq!(http.get(&format!("{path}?by=admin")).json()["value_base64"], "/w==");
     assert_eq!(http.get(&format!("{path}?by=nobody")).expect(404).json()["detail"], "the key has no such value");
+    let console = gateway.client("console", &["--get", "config/*", "--console"]);
+    console.get(&format!("{path}?by=nobody")).refused(404, "no user nobody");
     http.send("DELETE", path, "eco").refused(403, "only they can remove it");
     http.send("DELETE", path, b"\xff").expect(204);
     assert_eq!(net.ok(&["kv", "get", "config/mode"]), "eco\n");
