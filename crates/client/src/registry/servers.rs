@@ -179,15 +179,16 @@ impl Client {
         {
             let answer = self.ask(&Question::Duties { registry: registry.id, server: *server }).await?;
             let Claim::Count(logs) = answer.claim else { return Err(other_answer()) };
-            count += logs + u64::from(registry.servers.contains(server) || answer.stale.is_some());
+            let is_held = registry.servers.contains(server) || answer.stale.is_some();
+            count = logs.saturating_add(count).saturating_add(is_held.into());
         }
         let values = self
             .reports()
             .await?
             .into_iter()
             .find(|report| report.server[..] == server.0)
-            .map(|report| report.values + report.messages);
-        Ok(Some(count + values.unwrap_or(0)))
+            .map(|report| report.values.saturating_add(report.messages));
+        Ok(Some(count.saturating_add(values.unwrap_or(0))))
     }
 
     async fn reports(&self) -> Result<Vec<v1::Report>> {

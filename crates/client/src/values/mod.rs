@@ -73,7 +73,9 @@ impl Client {
         self.roster().await?;
         for _ in 0..MAX_SIGNINGS {
             let now_us = Timestamp::now().as_microsecond().max(0) as u64;
-            let version = now_us.max(self.0.last_version.fetch_max(now_us, Ordering::Relaxed) + 1).max(least_version);
+            let next = |last: u64| now_us.max(last + 1);
+            let version =
+                next(self.0.last_version.update(Ordering::Relaxed, Ordering::Relaxed, next)).max(least_version);
             let stamp = Stamp { version, expires_ms: if ttl_ms == 0 { 0 } else { now_us.div_ceil(1000) + ttl_ms } };
             let signed = Signed::new(&network.0, &self.0.signer, key, author, stamp, content);
             match self.send(key, v1::PutRequest { value: encode(&signed).into(), ttl_ms, number: 0 }).await? {
