@@ -131,7 +131,7 @@ impl Scene {
     }
 }
 
-fn id(json: &serde_json::Value) -> Id {
+pub fn id(json: &serde_json::Value) -> Id {
     json.as_str().unwrap().parse::<LogId>().unwrap().into()
 }
 

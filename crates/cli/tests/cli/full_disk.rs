@@ -39,12 +39,17 @@ impl SmallDisk {
     }
 }
 
-#[test]
-fn a_full_server_refuses_writes_serves_reads_and_recovers() {
+fn server_on_small_disk() -> Option<(Net, SmallDisk)> {
     let mut net = Net::unstarted();
-    let Some(disk) = SmallDisk::mount(&net.path("disk"), "16m") else { return };
+    let disk = SmallDisk::mount(&net.path("disk"), "16m")?;
     net.data = disk.path.join("data");
     net.restart();
+    Some((net, disk))
+}
+
+#[test]
+fn a_full_server_refuses_writes_serves_reads_and_recovers() {
+    let Some((mut net, disk)) = server_on_small_disk() else { return };
     net.ok(&["create", "a"]);
     net.pipe(&["append", "a"], wide_numbers(1..=100, 5000)).expect(0);
     disk.fill();
@@ -63,10 +68,7 @@ fn a_full_server_refuses_writes_serves_reads_and_recovers() {
 
 #[test]
 fn a_full_server_takes_no_mail_and_loses_and_doubles_none() {
-    let mut net = Net::unstarted();
-    let Some(disk) = SmallDisk::mount(&net.path("disk"), "16m") else { return };
-    net.data = disk.path.join("data");
-    net.restart();
+    let Some((mut net, disk)) = server_on_small_disk() else { return };
     net.send(&["admin"], "before");
     disk.fill();
     net.pipe(&["mail", "send", "admin"], vec![0; 500_000]).expect(6);
@@ -80,10 +82,7 @@ fn a_full_server_takes_no_mail_and_loses_and_doubles_none() {
 
 #[test]
 fn deleting_a_log_that_filled_the_server_makes_room() {
-    let mut net = Net::unstarted();
-    let Some(disk) = SmallDisk::mount(&net.path("disk"), "16m") else { return };
-    net.data = disk.path.join("data");
-    net.restart();
+    let Some((net, _disk)) = server_on_small_disk() else { return };
     net.ok(&["create", "hog"]);
     net.ok(&["create", "a"]);
     net.pipe(&["append", "hog"], wide_numbers(1..=400, 50_000)).expect(7).saying("over their share");

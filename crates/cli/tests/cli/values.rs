@@ -23,8 +23,7 @@ pub struct Signer {
 
 impl Signer {
     pub fn of(user: &User) -> Self {
-        let id =
-            |json: &serde_json::Value| serde_json::from_str::<vinelog_client::Id>(&json["id"].to_string()).unwrap().0;
+        let id = |json: &serde_json::Value| crate::forging::id(&json["id"]).0;
         let (device, registries) =
             (identity(&user.home.join("identity.json"), "secret").signing_key(), user.json(&["registry", "list"]));
         let author =
