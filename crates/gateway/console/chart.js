@@ -87,7 +87,7 @@ export class Chart {
     // The last choice, or else an aggregate's mean or a plain reading, or else any that does not just number the records.
     const liked = [sessionStorage.getItem(this.path) ?? "", "mean", "value", ...fields.filter((field) => !COUNTER.test(field))];
     if (isFirst) this.field.value = liked.find((field) => fields.includes(field)) ?? fields[0];
-this.field.hidden = this.tools.hidden = this.field.length === 0;
+    this.field.hidden = this.tools.hidden = this.field.length === 0;
   }
 
   choose() {

@@ -21,7 +21,7 @@ export async function inboxPage(main, signal) {
       const { total, messages } = await get("mail", { skip, limit: PAGE_MESSAGES }, next());
       if (skip > 0 && messages.length === 0) return show(Math.max(0, skip - PAGE_MESSAGES));
       known = total;
-const cards = total ? messages.map((message) => card(message, () => show())) : [el("section", "card", empty("No mail."))];
+      const cards = total ? messages.map((message) => card(message, () => show())) : [el("section", "card", empty("No mail."))];
       fill(list, ...cards, pager(skip, messages.length, total, PAGE_MESSAGES, show));
     });
 

@@ -64,7 +64,7 @@ export class Records {
         step("Oldest", from <= info.first, info.first + PAGE_RECORDS - 1),
       ),
     );
-fill(this.list, table(COLUMNS, rows), steps);
+    fill(this.list, table(COLUMNS, rows), steps);
   }
 
   /** @param {number | null} last */
