@@ -1,4 +1,4 @@
-//! The time by which values expire. That is the wall clock's, unless it has just jumped ahead.
+//! The time by which values expire and mail waits. That is the wall clock's, unless it has just jumped.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -10,8 +10,10 @@ const DOUBTED_FOR_MS: u64 = 24 * 3600 * 1000;
 pub struct Now {
     /// By the wall clock. Puts are admitted by this.
     pub wall_ms: u64,
-    /// It is at least this late, whether or not a jump was right. Values are served and dropped by this.
+    /// It is at least this late, whether or not a jump was right. Whether a time has run out is judged by this.
     pub floor_ms: u64,
+    /// It is no later than this. A wait starts at this, so that the end of a jump does not pass for time spent waiting.
+    pub ceiling_ms: u64,
 }
 
 /// Compares the wall clock with a steady one, and believes a jump only once it has stood for a day.
@@ -21,23 +23,32 @@ pub struct ExpiryClock {
     offset_ms: i64,
     /// On the steady clock.
     doubted_since_ms: Option<u64>,
+    /// The offset at the last reading, believed or not.
+    #[borsh(skip)]
+    last_offset_ms: Option<i64>,
 }
 
 impl ExpiryClock {
     /// One that believes the wall clock.
     pub fn new(steady_ms: u64, wall_ms: u64) -> Self {
-        Self { offset_ms: wall_ms as i64 - steady_ms as i64, doubted_since_ms: None }
+        Self { offset_ms: wall_ms as i64 - steady_ms as i64, doubted_since_ms: None, last_offset_ms: None }
     }
 
     /// Reads it, given the two clocks. Slow drift is followed, if this is called now and then.
     pub fn now(&mut self, steady_ms: u64, wall_ms: u64) -> Now {
-        let believed = Self::new(steady_ms, wall_ms);
-        if believed.offset_ms.abs_diff(self.offset_ms) <= JUMP_MS
+        let read = Self::new(steady_ms, wall_ms);
+        // Each jump must stand for a day of its own.
+        if self.last_offset_ms.is_some_and(|last_ms| last_ms.abs_diff(read.offset_ms) > JUMP_MS) {
+            self.doubted_since_ms = None;
+        }
+        if read.offset_ms.abs_diff(self.offset_ms) <= JUMP_MS
             || steady_ms.saturating_sub(*self.doubted_since_ms.get_or_insert(steady_ms)) >= DOUBTED_FOR_MS
         {
-            *self = believed;
+            *self = read;
         }
-        Now { wall_ms, floor_ms: wall_ms.min(steady_ms.saturating_add_signed(self.offset_ms)) }
+        self.last_offset_ms = Some(read.offset_ms);
+        let believed_ms = steady_ms.saturating_add_signed(self.offset_ms);
+        Now { wall_ms, floor_ms: wall_ms.min(believed_ms), ceiling_ms: wall_ms.max(believed_ms) }
     }
 
     /// Whether it should replace `saved`, so that a restart does not forget a jump or make one up.
@@ -71,5 +82,28 @@ mod tests {
         let mut clock = ExpiryClock::new(0, START_MS);
         assert_eq!(clock.now(10, START_MS - YEAR_MS).floor_ms, START_MS - YEAR_MS);
         assert_eq!(clock.now(20, START_MS + 20).floor_ms, START_MS + 20);
+    }
+
+    #[test]
+    fn a_wait_that_starts_during_a_jump_is_not_cut_short_when_that_is_undone_or_believed() {
+        let late_ms = DOUBTED_FOR_MS - 10;
+        for (jumped_ms, then_ms) in [
+            (START_MS - YEAR_MS, START_MS),
+            (START_MS - YEAR_MS, START_MS - YEAR_MS),
+            (START_MS + YEAR_MS, START_MS),
+            (START_MS + YEAR_MS, START_MS + YEAR_MS),
+        ] {
+            let mut clock = ExpiryClock::new(0, START_MS);
+            clock.now(0, jumped_ms);
+            let since_ms = clock.now(late_ms, jumped_ms + late_ms).ceiling_ms;
+            assert!(clock.now(late_ms + 20, then_ms + late_ms + 20).floor_ms <= since_ms + 20);
+        }
+    }
+
+    #[test]
+    fn a_second_jump_does_not_count_the_day_of_the_first() {
+        let mut clock = ExpiryClock::new(0, START_MS);
+        clock.now(0, START_MS + 60_000);
+        assert_eq!(clock.now(DOUBTED_FOR_MS, START_MS + YEAR_MS).floor_ms, START_MS + DOUBTED_FOR_MS);
     }
 }

@@ -13,7 +13,7 @@ use vinelog_testkit::{SimDisk, for_seeds};
 const LIMITS: Limits = Limits { capacity_bytes: 1_000_000, longest_ttl_ms: 100_000 };
 
 fn at(ms: u64) -> Now {
-    Now { wall_ms: ms, floor_ms: ms }
+    Now { wall_ms: ms, floor_ms: ms, ceiling_ms: ms }
 }
 
 fn open(disk: &SimDisk, now_ms: u64) -> Shelf {
@@ -142,7 +142,7 @@ fn a_jump_of_the_clock_that_is_undone_loses_no_value_and_no_charge() {
     let shelf = open(&SimDisk::default(), 0);
     assert!((0..10).all(|name| keep(&shelf, &version(name, 20_000, 1, 9000))));
     let before = (contents(&shelf, 0), held(&shelf, 0));
-    shelf.maintain(Now { wall_ms: 1 << 40, floor_ms: 1000 }).unwrap();
+    shelf.maintain(Now { wall_ms: 1 << 40, floor_ms: 1000, ceiling_ms: 1 << 40 }).unwrap();
     assert_eq!((contents(&shelf, 2000), held(&shelf, 2000)), before);
     shelf.maintain(at(9000)).unwrap();
     assert!(shelf.count() == 0 && shelf.file_bytes() < 70_000);

@@ -93,7 +93,7 @@ fn whatever_fails_each_acknowledged_change_stays_and_no_receipt_is_undone() {
                 let (message, to, mut next) = (rng.u8(..25), rng.u8(..3), model.clone());
                 let change = match rng.u8(..10) {
                     0 | 1 => {
-                        let _ = room.maintain(0);
+                        let _ = room.maintain(0, 0);
                         continue;
                     }
                     2 => {
@@ -112,7 +112,7 @@ fn whatever_fails_each_acknowledged_change_stays_and_no_receipt_is_undone() {
                 model = next;
             }
             if !loses_power && disk.has_failed() {
-                room.maintain(0).unwrap();
+                room.maintain(0, 0).unwrap();
                 assert!([Some(&model), in_doubt.as_ref()].contains(&Some(&contents(&room))));
             }
             disk = disk.reboot(rng);
@@ -137,7 +137,7 @@ fn a_body_is_stored_once_and_its_space_is_freed_and_its_receipts_lapse() {
     let receive =
         |message| make(&room, Change::Keep(Parcel { until_ms: 50, ..parcel(message, &[0, 1, 2], true) }, None));
     (1..100).for_each(|message| _ = receive(message));
-    room.maintain(0).unwrap();
+    room.maintain(0, 0).unwrap();
     assert!(disk.used_bytes("mail") < 600_000);
     assert_eq!(make(&room, Change::Keep(parcel(7, &[1], false), None)).unwrap().0, [Verdict::Done]);
     assert_eq!(contents(&room).len(), 300);
@@ -150,9 +150,26 @@ fn a_body_is_stored_once_and_its_space_is_freed_and_its_receipts_lapse() {
         )
         .unwrap();
     }
-    room.maintain(FOR_EVER).unwrap();
+    room.maintain(FOR_EVER, 49).unwrap();
+    assert_eq!(contents(&room).len(), 300);
+    room.maintain(FOR_EVER, FOR_EVER).unwrap();
     assert_eq!(contents(&room), Model::from([((0, 0), false), ((0, 1), false), ((0, 2), false)]));
     assert_eq!(make(&room, Change::Recheck(MessageId([9; 16]))).unwrap().1[&parcel(1, &[], true).payer], 0);
+}
+
+#[test]
+fn a_wait_goes_on_when_the_clock_goes_back() {
+    let (room, ahead_ms) = (open(&SimDisk::default()), 1 << 40);
+    room.stage(vec![Change::Keep(parcel(1, &[0], false), None)], drop);
+    room.commit(ahead_ms, drop);
+    assert_eq!(room.due(ahead_ms).unwrap(), []);
+
+    let case = room.due(0).unwrap().remove(0);
+    let rows = case.rows.into_iter().map(|row| (row, false)).collect();
+    let review = Review { id: case.id, version: case.version, rows, cause: String::new(), patience_ms: 5000 };
+    make(&room, Change::Review(review)).unwrap();
+    assert_eq!(room.due(0).unwrap(), []);
+    assert_eq!(room.due(1000).unwrap()[0].since_ms, Some(0));
 }
 
 #[test]
@@ -175,7 +192,7 @@ fn a_damaged_letter_is_never_served_and_is_taken_again() {
         for (message, to) in [(1, 0), (1, 1), (2, 0)] {
             make(&room, Change::Keep(parcel(message, &[to], false), None)).unwrap();
         }
-        room.maintain(0).unwrap();
+        room.maintain(0, 0).unwrap();
         drop(room);
         disk.flip_bit(&disk.list().unwrap().into_iter().find(|name| name.starts_with("mail")).unwrap(), 1000);
         if !keeps_index {

@@ -276,7 +276,7 @@ impl DataDir {
     pub(crate) fn open_mail(&self, settings: &Settings, now: Now) -> Result<(Mailroom, Vec<String>), ServerError> {
         let (path, limits) = (self.path.join(MAIL_FOLDER), vinelog_mail::Limits { inbox_bytes: settings.inbox_bytes });
         Folder::create(&path)
-            .and_then(|folder| Mailroom::open(Arc::new(folder), limits, now.floor_ms))
+            .and_then(|folder| Mailroom::open(Arc::new(folder), limits, now.ceiling_ms))
             .map_err(at(&path))
     }
 

@@ -12,7 +12,7 @@ use super::journal::{Frame, Tail};
 use crate::{OVERHEAD_BYTES, Parcel, Row, Verdict};
 
 const SHORTEST_PAUSE_MS: u64 = 1000;
-const LONGEST_PAUSE_MS: u64 = 3_600_000;
+pub(super) const LONGEST_PAUSE_MS: u64 = 3_600_000;
 
 /// One change.
 #[derive(Debug)]
@@ -89,7 +89,9 @@ impl Review {
                     index.set_row(self.id, meta, &to, Some(new))?;
                 }
             }
-            let waited_ms = now_ms.saturating_sub(meta.since_ms);
+            // If the clock has gone back past the start of the wait, that starts again.
+            meta.since_ms = meta.since_ms.min(now_ms);
+            let waited_ms = now_ms - meta.since_ms;
             let left_ms = self.patience_ms.checked_sub(waited_ms).unwrap_or(u64::MAX);
             let pause_ms = (waited_ms / 2).min(left_ms).clamp(SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS);
             meta.due_ms = now_ms + if is_current { pause_ms } else { pause_ms.min(CHECK_AFTER_MS) };

@@ -1,4 +1,5 @@
-//! Keeping mail on a disk. It has no threads and no clock.
+//! Keeping mail on a disk. It has no threads and no clock. Waits start at `now_ms`, so after a jump of the clock that is
+//! the latest that the time may be.
 
 mod change;
 mod index;

@@ -9,6 +9,7 @@ use vinelog_fair::Client;
 use vinelog_registry::Ref;
 use vinelog_registry::mail::{Addressee, Letter, Listed, MAX_PAGE_BYTES, MessageId, Queued};
 
+use super::change::LONGEST_PAUSE_MS;
 use super::index::{Key, Meta, Reader, Result};
 use super::{Change, Mailroom};
 use crate::Row;
@@ -130,13 +131,16 @@ impl Mailroom {
     pub fn due(&self, now_ms: u64) -> io::Result<Vec<Case>> {
         self.read(|index| {
             let mut page = Page::default();
-            index.walk(Bound::Included(&Key::Due([0; 8], FIRST)), |key, _| match key {
-                Key::Due(due_ms, id) if u64::from_be_bytes(due_ms) <= now_ms => {
-                    index.meta(id)?.iter().try_for_each(|meta| page.add(index, id, meta, Which::Unchecked))?;
-                    Ok(!page.is_full())
-                }
-                _ => Ok(false),
-            })?;
+            // What is due after the longest pause was put off by a clock that has since gone back.
+            for times in [0..=now_ms, now_ms.saturating_add(LONGEST_PAUSE_MS + 1)..=u64::MAX] {
+                index.walk(Bound::Included(&Key::Due(times.start().to_be_bytes(), FIRST)), |key, _| match key {
+                    Key::Due(due_ms, id) if times.contains(&u64::from_be_bytes(due_ms)) && !page.is_full() => {
+                        index.meta(id)?.iter().try_for_each(|meta| page.add(index, id, meta, Which::Unchecked))?;
+                        Ok(true)
+                    }
+                    _ => Ok(false),
+                })?;
+            }
             Ok(page.cases)
         })
     }

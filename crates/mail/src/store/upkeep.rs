@@ -21,12 +21,13 @@ const MESSAGES_AT_ONCE: usize = 1000;
 const BYTES_AT_ONCE: u64 = 1 << 20;
 
 impl Mailroom {
-    /// Call it every few seconds. It makes the index durable, so that a start has little to read.
-    pub fn maintain(&self, now_ms: u64) -> io::Result<()> {
+    /// Call it every few seconds. It makes the index durable, so that a start has little to read. Receipts
+    /// lapse by `floor_ms`, which is the earliest that the time may be.
+    pub fn maintain(&self, now_ms: u64, floor_ms: u64) -> io::Result<()> {
         if self.read(|_| Ok(())).is_err() {
             self.write(now_ms, |_, _| Ok(()))?;
         }
-        while self.forget_lapsed(now_ms)? {}
+        while self.forget_lapsed(now_ms, floor_ms)? {}
         let newest = self.journal.end().0;
         while self.journal.bytes() > self.read(|index| index.totals())?.charged_bytes / 2 * 3 + SMALLEST_FILE_BYTES
             && let Some(oldest) = self.journal.oldest().filter(|name| name.number <= newest)
@@ -53,11 +54,11 @@ impl Mailroom {
     }
 
     /// Returns whether there may be more.
-    fn forget_lapsed(&self, now_ms: u64) -> io::Result<bool> {
+    fn forget_lapsed(&self, now_ms: u64, floor_ms: u64) -> io::Result<bool> {
         let lapsed = self.read(|index| {
             let mut lapsed = Vec::new();
             index.walk(Bound::Included(&Key::Lapses([0; 8], FIRST)), |key, _| match key {
-                Key::Lapses(until_ms, id) if u64::from_be_bytes(until_ms) <= now_ms => {
+                Key::Lapses(until_ms, id) if u64::from_be_bytes(until_ms) <= floor_ms => {
                     lapsed.push(id);
                     Ok(lapsed.len() < MESSAGES_AT_ONCE)
                 }
@@ -66,7 +67,7 @@ impl Mailroom {
             Ok(lapsed)
         })?;
         let forget = |index: &mut Writer<'_>, tail: &mut Tail, id: MessageId| match index.meta(id)? {
-            Some(meta) if meta.waiting == 0 && meta.until_ms <= now_ms => {
+            Some(meta) if meta.waiting == 0 && meta.until_ms <= floor_ms => {
                 index.record(tail, Frame::Drop(id, index.rows(id)?.into_iter().map(|(to, _)| to).collect()), now_ms)
             }
             _ => Ok(()),

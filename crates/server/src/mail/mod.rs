@@ -66,19 +66,20 @@ impl Node {
 
     /// This blocks.
     pub(crate) fn commit_mail(&self) {
-        self.mail.room.commit(self.now().floor_ms, |charges| self.shares.count_mail(charges));
+        self.mail.room.commit(self.now().ceiling_ms, |charges| self.shares.count_mail(charges));
     }
 
     /// This blocks.
     pub(crate) fn maintain_mail(&self) -> io::Result<()> {
-        let maintained = self.mail.room.maintain(self.now().floor_ms);
+        let now = self.now();
+        let maintained = self.mail.room.maintain(now.ceiling_ms, now.floor_ms);
         self.mail.commit_due.raise();
         maintained
     }
 
     /// Until when a receipt that is made now is kept. That is longer than any server tries to deliver.
     fn receipts_until_ms(&self) -> u64 {
-        self.now().wall_ms + SHORTEST_MEMORY_MS.max(2 * self.settings.return_after.as_millis() as u64)
+        self.now().ceiling_ms + SHORTEST_MEMORY_MS.max(2 * self.settings.return_after.as_millis() as u64)
     }
 
     async fn with_mail<T: Send + 'static>(

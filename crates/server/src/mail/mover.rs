@@ -154,7 +154,7 @@ impl Node {
 
     /// Returns whether there may be more to do now.
     async fn move_some(self: &Arc<Self>, agenda: &mut Agenda) -> Result<bool, Status> {
-        let now_ms = self.now().floor_ms;
+        let now_ms = self.now().ceiling_ms;
         let due = self.with_mail(move |room| room.due(now_ms)).await?;
         let has_due = !due.is_empty();
         if has_due {

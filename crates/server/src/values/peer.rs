@@ -119,9 +119,9 @@ impl Node {
         let (network, now) = (self.network, self.now());
         let is_sound = move |kept: &Kept| {
             let (signed, data) = (&kept.signed, kept.signed.content.data());
-            let is_whole = data.map_or(signed.stamp.expires_ms <= now.wall_ms, |data| data.len() <= MAX_VALUE_BYTES);
+            let is_whole = data.map_or(signed.stamp.expires_ms <= now.ceiling_ms, |data| data.len() <= MAX_VALUE_BYTES);
             is_whole
-                && kept.until_ms.max(signed.stamp.expires_ms) <= now.wall_ms + 2 * MAX_TTL_MS
+                && kept.until_ms.max(signed.stamp.expires_ms) <= now.ceiling_ms + 2 * MAX_TTL_MS
                 && signed.is_signed(&network.0)
         };
         let (count, check) =
