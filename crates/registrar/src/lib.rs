@@ -157,6 +157,11 @@ impl Registrar {
         self.place.roster.subscribe()
     }
 
+    /// Waits until the network has more than one server.
+    pub async fn wait_for_others(&self) {
+        let _ = self.watch_roster().wait_for(|roster| roster.servers.len() > 1).await;
+    }
+
     /// Takes a roster from another server, if it is newer. That tells a server that was away whom to listen to.
     pub fn hear_roster(&self, roster: Roster) {
         self.hearsay.hear(roster);

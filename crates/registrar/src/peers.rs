@@ -69,7 +69,7 @@ impl Peer {
 
     /// A router has a copy of `gv`, and its word must move nothing there.
     fn is_router(&self) -> bool {
-        !self.peers.roster.borrow().server(&self.server).is_some_and(|server| server.stores)
+        !self.peers.roster.borrow().stores(&self.server)
     }
 
     /// A vote that a node replies with. It may depose this leader, and can make no other.

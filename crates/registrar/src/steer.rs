@@ -33,11 +33,11 @@ impl Registrar {
     }
 
     async fn keep_tending(self: Arc<Self>, replica: Arc<Replica>) {
-        let (registry, mut roster) = (replica.machine.registry, self.watch_roster());
+        let registry = replica.machine.registry;
         let (mut confirmed_at, mut enrolled_at) = (None::<Instant>, HashMap::new());
         loop {
             if replica.is_alone() {
-                let _ = roster.wait_for(|roster| roster.servers.len() > 1).await;
+                self.wait_for_others().await;
             }
             tokio::time::sleep(TICK).await;
             let Ok(raft) = replica.running().await else {

@@ -178,8 +178,5 @@ pub(crate) fn set_mark(transaction: &WriteTransaction, name: &str, value: &impl 
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, redb::Error> + Send + 'static,
 ) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?.map_err(|error| match error {
-        redb::Error::Io(error) => error,
-        error => io::Error::other(error),
-    })
+    tokio::task::spawn_blocking(work).await?.map_err(vinelog_tables::io_error)
 }

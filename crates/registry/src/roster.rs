@@ -76,6 +76,11 @@ impl Roster {
         self.servers.iter().find(|server| server.key == *key)
     }
 
+    /// Whether a key is that of a server which is more than a router.
+    pub fn stores(&self, key: &PublicKey) -> bool {
+        self.server(key).is_some_and(|server| server.stores)
+    }
+
     /// The server that has a name.
     pub fn server_named(&self, name: &Name) -> Option<&Server> {
         self.servers.iter().find(|server| Name::parse(&server.name, GV).is_ok_and(|own| own == *name))

@@ -14,11 +14,16 @@ impl Ref {
     }
 }
 
+impl From<Client> for Ref {
+    fn from(client: Client) -> Self {
+        Id(client.user).of(Kind::User, Id(client.registry))
+    }
+}
+
 impl View<'_> {
     /// What administrators have set for a client, and for their registry.
     pub fn terms(&self, client: &Client) -> Result<Terms> {
-        let registry = Id(client.registry);
-        let (user, group) = (Id(client.user).of(Kind::User, registry), self.group_of(registry));
+        let (user, group) = (Ref::from(*client), self.group_of(Id(client.registry)));
         Ok(Both { user: self.allowance(&user)?, registry: self.allowance(&group)? })
     }
 

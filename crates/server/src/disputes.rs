@@ -62,7 +62,7 @@ impl Node {
     /// Disputes have a task of their own, since a writer waits for each and a round can be long.
     pub(crate) async fn judge_disputes(self: Arc<Self>) {
         loop {
-            let _ = self.registrar.watch_roster().wait_for(|roster| roster.servers.len() > 1).await;
+            self.registrar.wait_for_others().await;
             tokio::time::sleep(TICK).await;
             let disputes = std::mem::take(&mut *self.disputes.0.lock());
             for at in disputes {

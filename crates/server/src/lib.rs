@@ -13,6 +13,7 @@ mod listing;
 mod logs;
 mod mail;
 mod member;
+mod memo;
 mod metrics;
 mod news;
 mod node;

@@ -58,7 +58,7 @@ impl Node {
 
     pub(crate) async fn keep_in_touch(self: Arc<Self>) {
         loop {
-            let _ = self.registrar.watch_roster().wait_for(|roster| roster.servers.len() > 1).await;
+            self.registrar.wait_for_others().await;
             tokio::time::sleep(TICK).await;
             if self.registrar.age(&self.network).is_none_or(|age| age > OUT_OF_TOUCH) {
                 self.refresh_roster().await;

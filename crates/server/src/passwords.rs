@@ -14,6 +14,7 @@ use vinelog_registry::limits::MAX_PASSWORD_BYTES;
 use vinelog_registry::{Id, Kind, Ref, Refusal, rows};
 
 use crate::access::Peer;
+use crate::memo::Memo;
 use crate::node::{Node, blocking};
 use crate::refusal::invalid;
 use crate::throttle::Throttle;
@@ -22,7 +23,6 @@ const MAX_WAITING: usize = 64;
 const MAX_WAITING_OF_ONE: usize = 16;
 /// So an address has two checks in the lane.
 const ADDRESS_PLACES: u32 = 8;
-const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Passwords {
@@ -33,7 +33,7 @@ pub(crate) struct Passwords {
     /// The places in a lane of each user or address that waits for a check.
     waiting: Mutex<HashMap<Id, Weak<Semaphore>>>,
     /// For each user, the salted hash of a password that was found right. Mail programs log in again for each message.
-    right: Mutex<HashMap<Id, [u8; 32]>>,
+    right: Memo<Id, [u8; 32]>,
 }
 
 struct Lane {
@@ -51,13 +51,10 @@ impl Passwords {
     /// This blocks.
     fn check(&self, user: Id, verifier: &Verifier, password: &str) -> bool {
         let quick = sha256(&encode(&(verifier, password)));
-        let is_known = self.right.lock().get(&user) == Some(&quick);
-        let is_right = is_known || verifier.accepts(password);
-        let mut right = self.right.lock();
-        if right.len() >= MAX_REMEMBERED {
-            right.clear();
+        let is_right = self.right.get(&user) == Some(quick) || verifier.accepts(password);
+        if is_right {
+            self.right.insert(user, quick);
         }
-        right.extend(is_right.then_some((user, quick)));
         is_right
     }
 

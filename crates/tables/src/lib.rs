@@ -77,6 +77,11 @@ fn open(file: &Arc<dyn File>, cache_bytes: usize, check: bool) -> Result<Databas
     Ok(builder.create_with_backend(Backend::open(file.clone())?)?)
 }
 
+/// An error as one of I/O. One that was that keeps its kind, so that a full disk can be told.
+pub fn io_error(error: redb::Error) -> io::Error {
+    if let redb::Error::Io(error) = error { error } else { io::Error::other(error) }
+}
+
 /// Whether an error is the disk's doing, so that the database itself may be sound.
 pub fn is_disk_failure(error: &redb::Error) -> bool {
     let damage = [io::ErrorKind::InvalidData, io::ErrorKind::UnexpectedEof];

@@ -16,6 +16,8 @@ use crate::{OVERHEAD_BYTES, Parcel, Row};
 /// New rows in an inbox are checked after this long, in case their sender failed midway or had an old list of servers.
 pub(super) const CHECK_AFTER_MS: u64 = 2000;
 
+/// No id sorts before this.
+pub(super) const FIRST: MessageId = MessageId([0; 16]);
 const ALL: TableDefinition<Bytes, Bytes> = TableDefinition::new("mail");
 
 pub(super) type Bytes = &'static [u8];
@@ -139,7 +141,7 @@ impl<T: ReadableTable<Bytes, Bytes>> Index<T> {
     }
 
     pub(super) fn inbox(&self, user: &Ref, after: Option<Listed>, limit: usize) -> Result<Vec<Listed>> {
-        let (mut page, first) = (Vec::new(), Key::Inbox(user.id.0, [0; 8], MessageId([0; 16])));
+        let (mut page, first) = (Vec::new(), Key::Inbox(user.id.0, [0; 8], FIRST));
         let after = after.map(|after| Key::Inbox(user.id.0, after.time_us.to_be_bytes(), after.id));
         self.walk(after.as_ref().map_or(Bound::Included(&first), Bound::Excluded), |key, value| {
             let Key::Inbox(owner, time, id) = key else { return Ok(false) };

@@ -17,7 +17,7 @@ use borsh::BorshDeserialize;
 use parking_lot::Mutex;
 use vinelog_disk::Disk;
 use vinelog_fair::Client;
-use vinelog_tables::Tables;
+use vinelog_tables::{Tables, io_error};
 
 pub use change::{Change, Review};
 pub use read::{Case, Which};
@@ -68,17 +68,17 @@ impl Mailroom {
         let old =
             || Tables::open(disk.open(INDEX_FILE)?, CACHE_BYTES).and_then(|tables| Ok((indexed(&tables)?, tables)));
         let old = old();
-        let (mut may_lack, (end, mut tables)) = (old.is_err(), old.or_else(|_| anew()).map_err(failure)?);
+        let (mut may_lack, (end, mut tables)) = (old.is_err(), old.or_else(|_| anew()).map_err(io_error)?);
         let ((journal, tail), mut faults) = (Journal::open(disk.clone(), end)?, Vec::new());
         if end > journal.end() {
             faults.push("the end of the mail's journal is missing".to_owned());
             drop(tables);
-            (tables, may_lack) = (anew().map_err(failure)?.1, true);
+            (tables, may_lack) = (anew().map_err(io_error)?.1, true);
         }
         let ((staged, is_unsynced, charges), shown) = (Default::default(), journal.end().into());
         let mut room =
             Self { journal, tables, limits, may_lack, tail: tail.into(), staged, shown, is_unsynced, charges };
-        match room.catch_up(now_ms, &mut faults).map_err(failure) {
+        match room.catch_up(now_ms, &mut faults).map_err(io_error) {
             // The server must start, so that space can be freed.
             Err(full) if vinelog_disk::is_full(&full) => {
                 faults.push(format!("mail waits for room on the disk: {full}"))
@@ -125,8 +125,8 @@ impl Mailroom {
     /// The index is changed first, since each change must see those before. It is committed only after the journal.
     fn write<T>(&self, now_ms: u64, write: impl FnOnce(&mut Writer<'_>, &mut Tail) -> Result<T>) -> io::Result<T> {
         let mut tail = self.tail.lock();
-        if indexed(&self.tables).map_err(failure)? < self.journal.end() {
-            self.catch_up(now_ms, &mut Vec::new()).map_err(failure)?;
+        if indexed(&self.tables).map_err(io_error)? < self.journal.end() {
+            self.catch_up(now_ms, &mut Vec::new()).map_err(io_error)?;
         }
         let full_bytes = (self.journal.bytes() / 16).clamp(SMALLEST_FILE_BYTES, LARGEST_FILE_BYTES);
         if tail.is_none() || self.journal.end().1 >= full_bytes {
@@ -140,7 +140,7 @@ impl Mailroom {
             Ok((value, index.finish(self.journal.end())?))
         });
         self.is_unsynced.store(true, Ordering::SeqCst);
-        let (value, charges) = written.map_err(failure).inspect_err(|_| {
+        let (value, charges) = written.map_err(io_error).inspect_err(|_| {
             tail.discard();
             let _ = self.catch_up(now_ms, &mut Vec::new());
         })?;
@@ -180,15 +180,11 @@ impl Mailroom {
             (index.totals()?.end >= shown).then(|| read(&index)).transpose()
         });
         value
-            .map_err(failure)?
+            .map_err(io_error)?
             .ok_or_else(|| io::Error::other("the mail's index is behind, since it could not be written"))
     }
 }
 
 fn indexed(tables: &Tables) -> Result<(u32, u64)> {
     tables.read(|transaction| Ok(Reader::read(transaction)?.totals()?.end))
-}
-
-fn failure(error: redb::Error) -> io::Error {
-    if let redb::Error::Io(error) = error { error } else { io::Error::other(error) }
 }

@@ -10,11 +10,10 @@ use vinelog_registry::Ref;
 use vinelog_registry::mail::{Addressee, Letter, Listed, MAX_PAGE_BYTES, MessageId, Queued};
 
 use super::change::LONGEST_PAUSE_MS;
-use super::index::{Key, Meta, Reader, Result};
+use super::index::{FIRST, Key, Meta, Reader, Result};
 use super::{Change, Mailroom};
 use crate::Row;
 
-const FIRST: MessageId = MessageId([0; 16]);
 /// A page ends with the case that takes it past this many rows, or after it has passed over this many keys.
 const PAGE_ROWS: usize = 1000;
 const PAGE_KEYS: usize = 20_000;

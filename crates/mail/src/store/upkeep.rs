@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering;
 
 use borsh::BorshDeserialize;
 use vinelog_registry::mail::MessageId;
+use vinelog_tables::io_error;
 
-use super::index::{Key, Meta, Writer};
+use super::index::{FIRST, Key, Meta, Writer};
 use super::journal::{Frame, Tail};
-use super::{Mailroom, SMALLEST_FILE_BYTES, failure};
+use super::{Mailroom, SMALLEST_FILE_BYTES};
 use crate::{Parcel, Row};
 
-const FIRST: MessageId = MessageId([0; 16]);
 /// Senders wait for no more than this of the work.
 const MESSAGES_AT_ONCE: usize = 1000;
 const BYTES_AT_ONCE: u64 = 1 << 20;
@@ -50,7 +50,7 @@ impl Mailroom {
         if !self.is_unsynced.swap(false, Ordering::SeqCst) {
             return Ok(());
         }
-        self.tables.write(|_| Ok(())).map_err(failure).inspect_err(|_| drop(self.catch_up(now_ms, &mut Vec::new())))
+        self.tables.write(|_| Ok(())).map_err(io_error).inspect_err(|_| drop(self.catch_up(now_ms, &mut Vec::new())))
     }
 
     /// Returns whether there may be more.

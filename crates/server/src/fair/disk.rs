@@ -12,6 +12,7 @@ use vinelog_registry::{Change, Op, Placement};
 use vinelog_store::{Log, StoreError};
 
 use super::over_share;
+use crate::memo::Memo;
 use crate::node::Node;
 use crate::refusal::refuse;
 use crate::replicas::Replica;
@@ -25,7 +26,6 @@ const ROOM_TIMEOUT: Duration = Duration::from_millis(250);
 const CREDIT_PARTS: u64 = 4;
 /// A replica that does not answer in time may only be slow, and will then have to take all that was written meanwhile.
 const BLIND_CREDIT_BYTES: u64 = 128 << 10;
-const MAX_REMEMBERED: usize = 1 << 16;
 const USUAL_BATCH_BYTES: u64 = 256 << 10;
 const PLENTY_BYTES: u64 = 2 << 30;
 /// All logs are counted again no sooner than this for each of them.
@@ -35,9 +35,9 @@ const RECOUNT_PAUSE: Duration = Duration::from_micros(200);
 pub(crate) struct Shares {
     books: Mutex<Books>,
     /// With the count of rights that they were read at, and until when they stand.
-    terms: Mutex<HashMap<Client, (Terms, u64, Instant)>>,
+    terms: Memo<Client, (Terms, u64, Instant)>,
     /// What a client may still add on another server, and until when.
-    credits: Mutex<HashMap<(PublicKey, Client), (u64, Instant)>>,
+    credits: Memo<(PublicKey, Client), (u64, Instant)>,
 }
 
 #[derive(Default)]
@@ -191,13 +191,13 @@ impl Node {
 
     /// The last that were known will do if the registry cannot be read.
     pub(crate) async fn terms(&self, client: Client) -> Terms {
-        let (known, rights) = (self.shares.terms.lock().get(&client).copied(), self.news.rights_count());
+        let (known, rights) = (self.shares.terms.get(&client), self.news.rights_count());
         if let Some((terms, ..)) = known.filter(|(_, count, until)| *count == rights && Instant::now() < *until) {
             return terms;
         }
         let read = self.registries(move |view| view.terms(&client)).await.value;
         let terms = read.ok().or(known.map(|(terms, ..)| terms)).unwrap_or_default();
-        remember(&self.shares.terms, client, (terms, rights, Instant::now() + TERMS_STAND_FOR));
+        self.shares.terms.insert(client, (terms, rights, Instant::now() + TERMS_STAND_FOR));
         terms
     }
 
@@ -247,11 +247,10 @@ impl Node {
 
     async fn spend_credit(&self, server: PublicKey, replica: &Replica, terms: Terms, bytes: u64) -> Result<(), Status> {
         let (owner, log) = (replica.owner, replica.log.id());
-        if let Some((credit, until)) = self.shares.credits.lock().get_mut(&(server, owner))
-            && *credit >= bytes
-            && Instant::now() < *until
-        {
-            *credit -= bytes;
+        let spend = |(credit, until): (u64, Instant)| {
+            Some((credit.checked_sub(bytes)?, until)).filter(|_| Instant::now() < until)
+        };
+        if self.shares.credits.update(&(server, owner), spend) {
             return Ok(());
         }
         let credit = match self.ask_usage(server, (owner, terms, Some(log)), ROOM_TIMEOUT).await {
@@ -265,7 +264,7 @@ impl Node {
             }
             Err(_) => BLIND_CREDIT_BYTES,
         };
-        remember(&self.shares.credits, (server, owner), (credit, Instant::now() + CREDIT_STANDS_FOR));
+        self.shares.credits.insert((server, owner), (credit, Instant::now() + CREDIT_STANDS_FOR));
         Ok(())
     }
 
@@ -298,12 +297,4 @@ impl Drop for Charge {
 /// Whether even a newcomer would be refused.
 fn is_full(bytes: u64, free: u64) -> bool {
     room(Both::default(), Terms::default(), free) < bytes
-}
-
-fn remember<K: std::hash::Hash + Eq, V>(memory: &Mutex<HashMap<K, V>>, key: K, value: V) {
-    let mut memory = memory.lock();
-    if memory.len() >= MAX_REMEMBERED {
-        memory.clear();
-    }
-    memory.insert(key, value);
 }

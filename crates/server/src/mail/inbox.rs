@@ -10,8 +10,8 @@ use vinelog_core::PublicKey;
 use vinelog_fair::Client;
 use vinelog_mail::Plan;
 use vinelog_proto::v1::Reason;
+use vinelog_registry::Ref;
 use vinelog_registry::mail::{Addressee, Letter, Listed, MAX_PAGE, MessageId, Order, Queued, Sorter};
-use vinelog_registry::{Id, Kind, Ref};
 
 use super::peer::{Fit, Request};
 use super::place::{Cargo, Consignment};
@@ -52,8 +52,7 @@ impl Node {
         all.sort_by_key(|queued| queued.time_us);
         all.truncate(MAX_PAGE);
         let named = self.postal(move |postal| {
-            let name = |payer: Client| postal.name(&Id(payer.user).of(Kind::User, Id(payer.registry)));
-            Ok(all.iter().map(|queued| Queued { from: name(queued.payer), ..queued.clone() }).collect())
+            Ok(all.iter().map(|queued| Queued { from: postal.name(&queued.payer.into()), ..queued.clone() }).collect())
         });
         named.await.map_err(registry_refusal)
     }

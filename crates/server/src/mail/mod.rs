@@ -56,7 +56,7 @@ impl Mail {
 impl Node {
     pub(crate) fn start_mail(self: &Arc<Self>) {
         self.mail.commit_due.raise();
-        if self.roster().server(&self.key).is_some_and(|me| me.stores) {
+        if self.roster().stores(&self.key) {
             self.spawn(self.clone().keep_mail_moving());
             self.spawn(self.clone().scrub_mail());
             self.spawn(self.clone().ask_for_lost_mail());

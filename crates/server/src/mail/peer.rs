@@ -98,7 +98,7 @@ impl Node {
             Request::List(user, _) | Request::Look(user, _) | Request::Load(user, _) => {
                 roster.holders(&user.registry).contains(&sender)
             }
-            _ => [sender, self.key].iter().all(|key| roster.server(key).is_some_and(|server| server.stores)),
+            _ => roster.stores(&sender) && roster.stores(&self.key),
         };
         if !may_ask {
             return Err(Reason::NotAllowed

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tonic::Status;
 use vinelog_mail::{Case, notice};
 use vinelog_registry::mail::{Addressee, BadName, MAX_REACHED, Sorter, too_many};
-use vinelog_registry::{Id, Kind, Ref};
+use vinelog_registry::{Kind, Ref};
 
 use super::peer::Fit;
 use super::place::{Cargo, Consignment, ROWS_AT_ONCE};
@@ -77,7 +77,7 @@ impl Node {
 
     /// Tells the sender that a message is damaged for good.
     pub(super) async fn report_loss(self: &Arc<Self>, case: &Case) -> Result<(), Status> {
-        let sender = Addressee::Entry(Id(case.payer.user).of(Kind::User, Id(case.payer.registry)));
+        let sender = Addressee::Entry(case.payer.into());
         self.post_notice(notice::lost(case.id, sender, self.administrators()), case.payer).await
     }
 

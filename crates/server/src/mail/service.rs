@@ -67,8 +67,11 @@ impl MailService {
         if user.registry == node.network {
             return Err(Reason::NotAllowed.status("a server sends no mail as a user"));
         }
-        let stores = node.roster().server(&node.key).is_some_and(|me| me.stores);
-        if stores { Ok((peer, user, request)) } else { Err(Reason::Moved.status("a router has no part in mail")) }
+        if node.roster().stores(&node.key) {
+            Ok((peer, user, request))
+        } else {
+            Err(Reason::Moved.status("a router has no part in mail"))
+        }
     }
 }
 

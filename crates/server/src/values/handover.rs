@@ -65,7 +65,7 @@ impl Rounds {
 
 impl Node {
     pub(crate) fn start_handing_over(self: &Arc<Self>) {
-        if self.roster().server(&self.key).is_some_and(|me| me.stores) {
+        if self.roster().stores(&self.key) {
             self.await_all();
             self.spawn(self.clone().run_rounds());
             self.spawn(self.clone().ask_for_rounds());
@@ -139,7 +139,7 @@ impl Node {
 
     /// A lone server has nothing to do.
     async fn next_circle(&self) -> Arc<Circle> {
-        let _ = self.registrar.watch_roster().wait_for(|roster| roster.servers.len() > 1).await;
+        self.registrar.wait_for_others().await;
         tokio::time::sleep(TICK).await;
         self.circle().await
     }

@@ -9,7 +9,6 @@ mod peer;
 mod put;
 mod service;
 
-use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,6 +26,7 @@ use vinelog_store::ClockMark;
 
 pub(crate) use service::ValuesService;
 
+use crate::memo::Memo;
 use crate::node::Node;
 use crate::refusal::later;
 use crate::workers::Signal;
@@ -45,7 +45,7 @@ pub(crate) struct Values {
     /// With when it was worked out, and from which position of the roster.
     circle: Mutex<Option<(Arc<Circle>, Instant, u64)>>,
     /// The authors whose devices are known to be theirs, each with the change that shows it.
-    authors: Mutex<HashSet<(Author, [u8; 32])>>,
+    authors: Memo<(Author, [u8; 32]), ()>,
     rounds: handover::Rounds,
 }
 
@@ -67,7 +67,7 @@ impl Values {
             clock: (clock, saved).into(),
             clock_path,
             circle: Mutex::default(),
-            authors: Mutex::default(),
+            authors: Memo::default(),
             rounds: handover::Rounds::default(),
         };
         Ok((values, rest))
@@ -79,10 +79,9 @@ impl Values {
 }
 
 impl Node {
+    /// The time for values and for mail.
     pub(crate) fn now(&self) -> Now {
-        let mut clock = self.values.clock.lock();
-        let mark = self.clock_mark();
-        clock.0.now(mark.age_ms, mark.wall_ms as u64)
+        self.values.now(self.clock_mark())
     }
 
     /// This blocks.

@@ -12,7 +12,7 @@ use vinelog_core::{PublicKey, encode};
 use vinelog_fair::{Client, Terms};
 use vinelog_kv::{OVERHEAD_BYTES, Summary, client_of};
 use vinelog_proto::v1::{self, Reason};
-use vinelog_registry::{Id, Kind};
+use vinelog_registry::{Id, Ref};
 use vinelog_store::StoreError;
 
 use crate::fair::on_behalf;
@@ -24,7 +24,6 @@ const ASK_TIMEOUT: Duration = Duration::from_millis(1500);
 /// For what carries values, or waits for a disk.
 const CARRY_TIMEOUT: Duration = Duration::from_secs(6);
 const MAX_FETCHED: usize = 256;
-const MAX_REMEMBERED_AUTHORS: usize = 1 << 16;
 /// Fewer signatures than this are checked at once, which is quicker than handing them to another thread.
 const FEW_VALUES: usize = 4;
 
@@ -79,7 +78,7 @@ impl Node {
     }
 
     pub(crate) async fn answer_holder(self: &Arc<Self>, sender: PublicKey, request: &[u8]) -> Result<Vec<u8>, Status> {
-        if !self.roster().server(&sender).is_some_and(|server| server.stores) {
+        if !self.roster().stores(&sender) {
             return Err(Reason::NotAllowed.status("a router holds no values"));
         }
         let shelf = &self.values.shelf;
@@ -176,21 +175,19 @@ impl Node {
 
     /// Whether the device is the user's, if that can be found out.
     async fn knows_author(&self, author: Author, joined: [u8; 32]) -> Option<bool> {
-        if self.values.authors.lock().contains(&(author, joined)) {
+        if self.values.authors.get(&(author, joined)).is_some() {
             return Some(true);
         }
-        let user = Id(author.user).of(Kind::User, Id(author.registry));
+        let user = Ref::from(client_of(&author));
         let reading = self.registries(move |view| {
             Ok(view.entry(&view.group_of(user.registry))?.is_some()
                 && view.has_joined(&user, &author.device, Id(joined))?)
         });
         let reading = reading.await;
         let has_joined = reading.value.ok().filter(|has_joined| *has_joined || reading.stale.is_none())?;
-        let mut authors = self.values.authors.lock();
-        if authors.len() >= MAX_REMEMBERED_AUTHORS {
-            authors.clear();
+        if has_joined {
+            self.values.authors.insert((author, joined), ());
         }
-        authors.extend(has_joined.then_some((author, joined)));
         Some(has_joined)
     }
 }
