@@ -1,24 +1,19 @@
 //! The service that other servers call.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Streaming};
 use vinelog_core::PublicKey;
 use vinelog_proto::v1;
 use vinelog_proto::v1::peers_server::Peers;
-use vinelog_registry::{Placement, Ref};
 
-use super::{parse_placed, wire_placed};
+use super::parse_placed;
 use crate::logs::{Replies, Reply};
 use crate::node::Node;
-use crate::peers::Lane;
 use crate::reading;
 use crate::refusal::{decode, later};
 use crate::writes::in_order;
-
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// The server at the other end is a member of `gv@gv`.
 pub(crate) struct PeersService {
@@ -114,31 +109,5 @@ impl Peers for PeersService {
 
     async fn describe(&self, _: Request<v1::HelloRequest>) -> Reply<v1::Report> {
         Ok(Response::new(self.node.describe().await))
-    }
-}
-
-impl Node {
-    /// Has one of a log's replicas settle it in this generation, and returns the size.
-    pub(crate) async fn settle_at(
-        self: &Arc<Self>,
-        server: PublicKey,
-        at: Ref,
-        placement: &Placement,
-    ) -> Result<u64, Status> {
-        let placed = wire_placed(at, placement.generation);
-        if server == self.key {
-            return Ok(self.settle_placed(placed).await?.size);
-        }
-        Ok(self
-            .peers
-            .call((server, Lane::Control), SETTLE_TIMEOUT, |mut peer| async move { peer.settle(placed).await })
-            .await?
-            .size)
-    }
-
-    async fn settle_placed(self: &Arc<Self>, placed: v1::Placed) -> Result<v1::Checkpoint, Status> {
-        let (replica, _) = self.placed(Some(&placed)).await?;
-        let tip = self.settle(&replica).await?;
-        if replica.is_sound() { Ok(tip.head().into()) } else { Err(later("this replica is being repaired")) }
     }
 }

@@ -21,6 +21,7 @@ const MAX_ATTEMPTS: usize = 4;
 /// How long a request waits for a replica to catch up. The replica goes on after that.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(1500);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(6);
 
 impl Node {
     /// A tip of this copy that a majority holds, and that has all that was acknowledged or read before this call.
@@ -54,6 +55,30 @@ impl Node {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Has one of a log's replicas settle it in this generation, and returns the size.
+    pub(crate) async fn settle_at(
+        self: &Arc<Self>,
+        server: PublicKey,
+        at: Ref,
+        placement: &Placement,
+    ) -> Result<u64, Status> {
+        let placed = wire_placed(at, placement.generation);
+        if server == self.key {
+            return Ok(self.settle_placed(placed).await?.size);
+        }
+        Ok(self
+            .peers
+            .call((server, Lane::Control), SETTLE_TIMEOUT, |mut peer| async move { peer.settle(placed).await })
+            .await?
+            .size)
+    }
+
+    pub(super) async fn settle_placed(self: &Arc<Self>, placed: v1::Placed) -> Result<v1::Checkpoint, Status> {
+        let (replica, _) = self.placed(Some(&placed)).await?;
+        let tip = self.settle(&replica).await?;
+        if replica.is_sound() { Ok(tip.head().into()) } else { Err(later("this replica is being repaired")) }
     }
 
     /// Tells followers and other servers that a checkpoint is settled.
