@@ -64,7 +64,7 @@ impl Ledger {
     }
 
     /// Notes a client's weights, for as long as it holds anything.
-    pub fn weigh(&mut self, client: &Client, terms: Terms) {
+    pub(crate) fn weigh(&mut self, client: &Client, terms: Terms) {
         self.change(client, |row| row.weight = terms.user.weight, |row| row.weight = terms.registry.weight);
     }
 

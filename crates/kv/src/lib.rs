@@ -103,7 +103,7 @@ impl Summary {
     }
 
     /// Whether merging it into `known` would change that.
-    pub fn adds_to(&self, known: &Self) -> bool {
+    pub(crate) fn adds_to(&self, known: &Self) -> bool {
         self.stamp > known.stamp || self.until_ms > known.until_ms
     }
 }

@@ -118,7 +118,7 @@ impl View<'_> {
 
 impl LogEntry {
     /// Whether a device hands out the log's keys: it is the owner's, or the writer.
-    pub fn keeps_keys(&self, caller: &Caller) -> bool {
+    pub(crate) fn keeps_keys(&self, caller: &Caller) -> bool {
         caller.user == self.owner || *caller == self.writer
     }
 }
