@@ -56,7 +56,7 @@ impl Mail {
 impl Node {
     pub(crate) fn start_mail(self: &Arc<Self>) {
         self.mail.commit_due.raise();
-        if self.roster().server(&self.key).is_some_and(|me| me.stores) {
+        if self.roster().stores(&self.key) {
             self.spawn(self.clone().keep_mail_moving());
             self.spawn(self.clone().scrub_mail());
             self.spawn(self.clone().ask_for_lost_mail());
@@ -66,19 +66,20 @@ impl Node {
 
     /// This blocks.
     pub(crate) fn commit_mail(&self) {
-        self.mail.room.commit(self.now().floor_ms, |charges| self.shares.count_mail(charges));
+        self.mail.room.commit(self.now().ceiling_ms, |charges| self.shares.count_mail(charges));
     }
 
     /// This blocks.
     pub(crate) fn maintain_mail(&self) -> io::Result<()> {
-        let maintained = self.mail.room.maintain(self.now().floor_ms);
+        let now = self.now();
+        let maintained = self.mail.room.maintain(now.ceiling_ms, now.floor_ms);
         self.mail.commit_due.raise();
         maintained
     }
 
     /// Until when a receipt that is made now is kept. That is longer than any server tries to deliver.
     fn receipts_until_ms(&self) -> u64 {
-        self.now().wall_ms + SHORTEST_MEMORY_MS.max(2 * self.settings.return_after.as_millis() as u64)
+        self.now().ceiling_ms + SHORTEST_MEMORY_MS.max(2 * self.settings.return_after.as_millis() as u64)
     }
 
     async fn with_mail<T: Send + 'static>(
