@@ -11,7 +11,8 @@ use hpke::kem::X25519HkdfSha256;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use zeroize::Zeroizing;
 
-use crate::seal::{EpochKey, Keyring, cipher, zero_nonce};
+use crate::keys::{cipher, zero_nonce};
+use crate::seal::{EpochKey, Keyring};
 use crate::{Identity, LogId, SigningKey, keys};
 
 type Suite = X25519HkdfSha256;

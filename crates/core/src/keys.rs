@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use aws_lc_rs::aead::{AES_256_GCM, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use borsh::{BorshDeserialize, BorshSerialize};
 use hkdf::Hkdf;
@@ -135,4 +136,13 @@ pub(crate) fn expand(expander: &Hkdf<Sha256>, info: &[&[u8]]) -> Zeroizing<[u8; 
     let mut key = Zeroizing::new([0; 32]);
     expander.expand_multi_info(info, &mut *key).expect("32 bytes are within HKDF's range");
     key
+}
+
+/// AES-256-GCM under a key that encrypts one message only.
+pub(crate) fn cipher(key: &[u8; 32]) -> LessSafeKey {
+    LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("AES-256 takes 32 bytes"))
+}
+
+pub(crate) fn zero_nonce() -> Nonce {
+    Nonce::assume_unique_for_key([0; 12])
 }

@@ -3,6 +3,8 @@
 //! Each record is the LEB128 length of its stored bytes, then its leaf: the time and the stored bytes. A leaf is
 //! therefore hashed where it lies.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use integer_encoding::VarInt;
 
@@ -65,6 +67,19 @@ impl Leaves {
     /// The records, in order.
     pub fn iter(&self) -> LeafIter<'_> {
         LeafIter(&self.bytes)
+    }
+
+    /// The same, collected.
+    pub fn to_vec(&self) -> Vec<Leaf<'_>> {
+        let mut all = Vec::with_capacity(self.count as usize);
+        all.extend(self.iter());
+        all
+    }
+
+    /// Where the stored bytes of one of these records lie in the encoding.
+    pub fn place_of(&self, leaf: Leaf<'_>) -> Range<usize> {
+        let start = leaf.stored().as_ptr().addr() - self.bytes.as_ptr().addr();
+        start..start + leaf.stored().len()
     }
 
     /// Removes and returns the first `count` records, or all if there are fewer.

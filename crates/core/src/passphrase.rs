@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
-use crate::seal::{cipher, zero_nonce};
+use crate::keys::{cipher, zero_nonce};
 use crate::{FORMAT_VERSION, Invalid};
 
 const HEADER: &str = "vinelog-key-backup v";

@@ -1,29 +1,35 @@
 //! Encryption of private records, each under a key of its own.
 //!
-//! A stored record is `epoch | salt | commitment | ciphertext | tag`. The record's key is derived from the epoch key,
-//! the salt and the leaf index. The salt is drawn anew for each batch, so a restored or copied writer never uses a key
-//! twice, and AES-GCM can take a fixed nonce. AES-GCM does not commit to its key, so the record carries a hash of it:
-//! a receipt cannot be opened to a second content.
+//! A stored record is `epoch | salt | commitment | ciphertext`. The record's key is derived from the epoch key, the salt
+//! and the leaf index. The salt is drawn anew for each batch, so a restored or copied writer never uses a key twice, and
+//! AES-CTR can always count from zero.
+//!
+//! This is encrypt-then-sign: the writer's signature on the tree authenticates every stored byte, so **a record must be
+//! verified before it is opened**. The commitment, a hash of the key, leaves a receipt only one content to open to. An
+//! AEAD's tag would give neither, since whoever can check it can also make it.
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
-use hkdf::Hkdf;
+use std::ops::Range;
+
+use aws_lc_rs::cipher::{AES_256, EncryptingKey, EncryptionContext, UnboundCipherKey};
 use integer_encoding::VarInt;
-use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::leaves::{self, Leaf, Leaves};
+use crate::tree::{Hash, hash_each};
 use crate::{Invalid, keys};
 
 /// The random part of the record keys of one batch.
 pub type Salt = [u8; 12];
 
-const TAG_BYTES: usize = 16;
-const FIXED_BYTES: usize = size_of::<Salt>() + 32 + TAG_BYTES;
+const FIXED_BYTES: usize = size_of::<Salt>() + size_of::<Hash>();
+const KEY_BYTES: usize = 32;
+const LACKS_KEY: Invalid = Invalid::Content("the record is under a key that the log lacks");
 
 /// The secret of one epoch of a log.
 pub struct EpochKey {
     epoch: u32,
-    expander: Hkdf<Sha256>,
+    /// Encrypts the counter blocks that the records' keys are made of.
+    deriver: EncryptingKey,
 }
 
 /// The epoch keys of one log, from epoch 0 on.
@@ -31,18 +37,22 @@ pub struct EpochKey {
 pub struct Keyring(Vec<EpochKey>);
 
 /// The key of one record. It opens no other.
-pub struct RecordKey(pub Zeroizing<[u8; 32]>);
+pub struct RecordKey(pub Zeroizing<[u8; KEY_BYTES]>);
+
+/// The keys of several records, one after another.
+struct RecordKeys(Zeroizing<Box<[u8]>>);
 
 struct Sealed<'a> {
     epoch: u32,
     salt: &'a Salt,
-    commitment: &'a [u8; 32],
-    ciphertext_and_tag: &'a [u8],
+    commitment: &'a Hash,
+    ciphertext: &'a [u8],
 }
 
 impl EpochKey {
-    pub(crate) fn new(epoch: u32, key: &[u8; 32]) -> Self {
-        Self { epoch, expander: keys::expander(key) }
+    pub(crate) fn new(epoch: u32, key: &[u8; KEY_BYTES]) -> Self {
+        let derived = keys::expand(&keys::expander(key), &[b"vinelog record keys v1"]);
+        Self { epoch, deriver: EncryptingKey::ecb(aes(&derived)).expect("AES has this mode") }
     }
 
     /// The epoch's number.
@@ -55,25 +65,31 @@ impl EpochKey {
     pub fn seal(&self, salt: &Salt, first: u64, plain: &Leaves) -> Leaves {
         let epoch = self.epoch.encode_var_vec();
         let overhead = epoch.len() + FIXED_BYTES;
+        let keys = self.record_keys((0..plain.count() as usize).map(|at| (salt, first + at as u64)));
         let mut out = Vec::with_capacity(plain.bytes().len() + plain.count() as usize * (overhead + 1));
-        for (index, leaf) in (first..).zip(plain.iter()) {
-            let key = self.record_key(salt, index);
+        for (leaf, (key, commitment)) in plain.iter().zip(keys.each().iter().zip(commitments(keys.each()))) {
             leaves::push_header(&mut out, leaf.time_ns(), leaf.stored().len() + overhead);
             out.extend_from_slice(&epoch);
             out.extend_from_slice(salt);
-            out.extend_from_slice(&key.commitment());
-            let start = out.len();
-            out.extend_from_slice(leaf.stored());
-            let tag = cipher(&key.0)
-                .seal_in_place_separate_tag(zero_nonce(), Aad::from(leaf.time_ns().to_be_bytes()), &mut out[start..])
-                .expect("a record is far below AES-GCM's limit");
-            out.extend_from_slice(tag.as_ref());
+            out.extend_from_slice(&commitment);
+            push_crypted(&mut out, key, leaf.stored());
         }
         Leaves::counted(out.into(), plain.count())
     }
 
-    fn record_key(&self, salt: &Salt, index: u64) -> RecordKey {
-        RecordKey(keys::expand(&self.expander, &[b"vinelog record key v1", salt, &index.to_be_bytes()]))
+    /// Each is the 32 bytes at 32 times the leaf index in the AES-CTR stream of its salt. The counter has 32 bits and
+    /// wraps, which no batch is long enough to notice.
+    fn record_keys<'a>(&self, records: impl ExactSizeIterator<Item = (&'a Salt, u64)>) -> RecordKeys {
+        let mut blocks = Vec::with_capacity(records.len() * KEY_BYTES);
+        for (salt, index) in records {
+            for counter in [2 * index, 2 * index + 1] {
+                blocks.extend_from_slice(salt);
+                blocks.extend_from_slice(&(counter as u32).to_be_bytes());
+            }
+        }
+        let mut blocks = Zeroizing::new(blocks.into_boxed_slice());
+        self.deriver.less_safe_encrypt(&mut blocks, EncryptionContext::None).expect("these are whole blocks");
+        RecordKeys(blocks)
     }
 }
 
@@ -100,28 +116,40 @@ impl Keyring {
     /// The key of the record at leaf index `index`.
     pub fn record_key(&self, index: u64, leaf: Leaf<'_>) -> Result<RecordKey, Invalid> {
         let sealed = Sealed::parse(leaf.stored())?;
-        let key = self.get(sealed.epoch).ok_or(Invalid::Content("the record is under a key that the log lacks"))?;
-        Ok(key.record_key(sealed.salt, index))
+        let keys = self.get(sealed.epoch).ok_or(LACKS_KEY)?.record_keys([(sealed.salt, index)].into_iter());
+        Ok(RecordKey(keys.each()[0].into()))
+    }
+
+    /// Decrypts verified records, each given with its leaf index, onto the end of `out`. Returns where each lies there,
+    /// or the leaf index of one that does not open.
+    pub fn open(&self, records: &[(u64, Leaf<'_>)], out: &mut Vec<u8>) -> Result<Vec<Range<usize>>, (u64, Invalid)> {
+        let (mut all, mut places) = (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
+        for (index, leaf) in records {
+            all.push((*index, Sealed::parse(leaf.stored()).map_err(|invalid| (*index, invalid))?));
+        }
+        for run in all.chunk_by(|(_, a), (_, b)| a.epoch == b.epoch) {
+            let key = self.get(run[0].1.epoch).ok_or((run[0].0, LACKS_KEY))?;
+            let keys = key.record_keys(run.iter().map(|(index, sealed)| (sealed.salt, *index)));
+            for ((index, sealed), (key, commitment)) in run.iter().zip(keys.each().iter().zip(commitments(keys.each())))
+            {
+                places.push(sealed.open(key, &commitment, out).map_err(|invalid| (*index, invalid))?);
+            }
+        }
+        Ok(places)
     }
 }
 
 impl RecordKey {
-    /// Decrypts `leaf` onto the end of `out`.
+    /// Decrypts a verified record onto the end of `out`.
     pub fn open(&self, leaf: Leaf<'_>, out: &mut Vec<u8>) -> Result<(), Invalid> {
-        let sealed = Sealed::parse(leaf.stored())?;
-        if *sealed.commitment != self.commitment() {
-            return Err(Invalid::Content("the key is not the one that the record commits to"));
-        }
-        let start = out.len();
-        out.extend_from_slice(sealed.ciphertext_and_tag);
-        let time = Aad::from(leaf.time_ns().to_be_bytes());
-        let opened = cipher(&self.0).open_in_place(zero_nonce(), time, &mut out[start..]).map(|plain| plain.len());
-        out.truncate(start + opened.unwrap_or(0));
-        opened.map(drop).map_err(|_| Invalid::Content("the record does not decrypt"))
+        let commitment = commitments(std::slice::from_ref(&self.0))[0];
+        Sealed::parse(leaf.stored())?.open(&self.0, &commitment, out).map(drop)
     }
+}
 
-    fn commitment(&self) -> [u8; 32] {
-        Sha256::new().chain_update(b"vinelog commitment v1").chain_update(&self.0[..]).finalize().into()
+impl RecordKeys {
+    fn each(&self) -> &[[u8; KEY_BYTES]] {
+        self.0.as_chunks().0
     }
 }
 
@@ -129,18 +157,52 @@ impl<'a> Sealed<'a> {
     fn parse(stored: &'a [u8]) -> Result<Self, Invalid> {
         let parts = u32::decode_var(stored).and_then(|(epoch, length)| {
             let (salt, rest) = stored[length..].split_first_chunk()?;
-            let (commitment, ciphertext_and_tag) = rest.split_first_chunk()?;
-            Some(Self { epoch, salt, commitment, ciphertext_and_tag })
+            let (commitment, ciphertext) = rest.split_first_chunk()?;
+            Some(Self { epoch, salt, commitment, ciphertext })
         });
         parts.ok_or(Invalid::Content("the record is too short to be encrypted"))
     }
+
+    fn open(&self, key: &[u8; KEY_BYTES], commitment: &Hash, out: &mut Vec<u8>) -> Result<Range<usize>, Invalid> {
+        if self.commitment != commitment {
+            return Err(Invalid::Content("the key is not the one that the record commits to"));
+        }
+        Ok(push_crypted(out, key, self.ciphertext))
+    }
 }
 
-/// AES-256-GCM under a key that encrypts one message only.
-pub(crate) fn cipher(key: &[u8; 32]) -> LessSafeKey {
-    LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("AES-256 takes 32 bytes"))
+fn commitments(keys: &[[u8; KEY_BYTES]]) -> Vec<Hash> {
+    hash_each(b"vinelog commitment v1", keys.iter().map(|key| &key[..]))
 }
 
-pub(crate) fn zero_nonce() -> Nonce {
-    Nonce::assume_unique_for_key([0; 12])
+/// Encrypts or decrypts `text` onto the end of `out`, and returns where it lies.
+fn push_crypted(out: &mut Vec<u8>, key: &[u8; KEY_BYTES], text: &[u8]) -> Range<usize> {
+    let (start, zero) = (out.len(), EncryptionContext::Iv128([0; 16].into()));
+    out.extend_from_slice(text);
+    let crypted = EncryptingKey::ctr(aes(key)).and_then(|cipher| cipher.less_safe_encrypt(&mut out[start..], zero));
+    crypted.expect("AES-CTR takes any length");
+    start..out.len()
+}
+
+fn aes(key: &[u8; KEY_BYTES]) -> UnboundCipherKey {
+    UnboundCipherKey::new(&AES_256, key).expect("AES-256 takes 32 bytes")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes are worked out from docs/formats.md, with OpenSSL.
+    #[test]
+    fn a_record_is_sealed_as_the_format_says() {
+        let mut plain = leaves::LeavesBuilder::default();
+        plain.push(0, b"more than one block of text");
+        let sealed = EpochKey::new(3, &[1; 32]).seal(&[2; 12], 5, &plain.finish());
+        let parts = [
+            "03020202020202020202020202",
+            "f43d23c8dc54db21b330ae185f86783042065854d842a5c1c928233ef04775cb",
+            "41ff7325268c3b640a54c3cfe8a713da0d30f5243ad96ee9059810",
+        ];
+        assert_eq!(hex::encode(sealed.iter().next().unwrap().stored()), parts.concat());
+    }
 }

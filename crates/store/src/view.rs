@@ -255,7 +255,7 @@ impl View<'_> {
                     Some(batch) => batch,
                     None => self.load(std::slice::from_ref(extent))?.remove(0),
                 };
-                Ok(Piece::of(batch.whole_from(range.start, range.end)?.iter()).hash)
+                Ok(Piece::of(&batch.whole_from(range.start, range.end)?).hash)
             }
             _ => {
                 let [left, right] = subtree.halves();
@@ -298,7 +298,7 @@ impl Batch {
         let leaves = Leaves::salvage(records);
         let (mut rest, mut damaged) = (leaves.clone(), Vec::<Range<u64>>::new());
         for (subtree, piece) in extent.summary.pieces() {
-            if Piece::of(rest.split_to(1 << subtree.level).iter()).hash != piece.hash {
+            if Piece::of(&rest.split_to(1 << subtree.level)).hash != piece.hash {
                 match damaged.last_mut() {
                     Some(last) if last.end == subtree.range().start => last.end = subtree.range().end,
                     _ => damaged.push(subtree.range()),

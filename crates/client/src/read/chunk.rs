@@ -1,5 +1,6 @@
 //! A run of records as the server sent it, and what it takes to trust and open it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -24,6 +25,14 @@ pub struct Record {
     pub time_ns: i64,
     /// Its payload. It shares memory with the records around it, so copy it to keep it for long.
     pub data: Bytes,
+}
+
+/// Verified records. Each is made when it is taken, since two threads that count references to one buffer slow each other.
+pub(super) struct Records {
+    log: Log,
+    bytes: Bytes,
+    /// The leaf index and time of each, and where its payload lies.
+    places: std::vec::IntoIter<(u64, i64, Range<usize>)>,
 }
 
 /// Records that are not verified yet.
@@ -56,6 +65,26 @@ impl Record {
     }
 }
 
+impl Records {
+    pub(super) fn none(log: &Log) -> Self {
+        Self { log: log.clone(), bytes: Bytes::new(), places: Default::default() }
+    }
+
+    /// The leaf index of the next.
+    pub(super) fn next_index(&self) -> Option<u64> {
+        self.places.as_slice().first().map(|(index, ..)| *index)
+    }
+}
+
+impl Iterator for Records {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        let (index, time_ns, place) = self.places.next()?;
+        Some(Record { log: self.log.clone(), n: index + 1, time_ns, data: self.bytes.slice(place) })
+    }
+}
+
 impl Chunk {
     pub(super) fn end(&self) -> u64 {
         self.first + self.leaves.count()
@@ -80,49 +109,53 @@ impl Chunk {
     }
 
     /// The same records from other replicas, after [`Self::open`] has failed with `fault`.
-    pub(super) async fn open_from_others(&self, fault: Error, sieve: Sieve) -> Result<Vec<Record>> {
+    pub(super) async fn open_from_others(mut self, fault: Error, sieve: Sieve) -> Result<Records> {
         if self.verify().is_ok() || !self.log.suspect(self.source, &fault) {
             return Err(fault);
         }
         let head = Head { checkpoint: self.checkpoint, first: 0, severed: false };
-        let (mut scan, mut records) =
+        let (mut scan, mut runs) =
             (Scan::new(&self.log, self.first..self.end(), false, Some(head)).verifying(), Vec::new());
         loop {
             match scan.next().await {
-                Ok(Some(Step::Chunk(chunk))) => records.extend(chunk.open(sieve)?),
-                Ok(None) => return Ok(records),
+                Ok(Some(Step::Chunk(chunk))) => {
+                    runs.push(chunk.leaves);
+                    self.keys = chunk.keys;
+                }
+                Ok(None) => return Self { leaves: Leaves::concat(runs), ..self }.open_verified(sieve),
                 _ => return Err(fault),
             }
         }
     }
 
     /// Verifies the records, and decrypts those that are wanted.
-    pub(super) fn open(&self, sieve: Sieve) -> Result<Vec<Record>> {
+    pub(super) fn open(&self, sieve: Sieve) -> Result<Records> {
         self.verify()?;
-        let (keys, times) = (self.keys.as_ref().map(|keys| &keys.ring), sieve.times.unwrap_or(TimeSpan::ALL));
-        let mut plain = Vec::with_capacity(if keys.is_some() { self.leaves.bytes().len() } else { 0 });
-        let mut places = Vec::with_capacity(self.leaves.count() as usize);
+        self.open_verified(sieve)
+    }
+
+    fn open_verified(&self, sieve: Sieve) -> Result<Records> {
+        let (times, mut wanted) =
+            (sieve.times.unwrap_or(TimeSpan::ALL), Vec::with_capacity(self.leaves.count() as usize));
         for (index, leaf) in (self.first..).zip(self.leaves.iter()) {
             let (is_earlier, is_later) = (leaf.time_ns() < times.min, leaf.time_ns() > times.max);
             if (sieve.earlier == Some(index) && !is_earlier) || (sieve.later == Some(index) && !is_later) {
                 return Err(self.log.altered_at(index, "the server left records out of the time range"));
             }
-            if is_earlier || is_later {
-                continue;
+            if !is_earlier && !is_later {
+                wanted.push((index, leaf));
             }
-            let start = plain.len();
-            if let Some(keys) = keys {
-                let opened = keys.record_key(index, leaf).and_then(|key| key.open(leaf, &mut plain));
-                opened.map_err(|invalid| self.log.altered_at(index, invalid))?;
-            }
-            places.push((index, leaf, start..plain.len()));
         }
-        let plain = Bytes::from(plain);
-        let records = places.into_iter().map(|(index, leaf, place)| {
-            let data = if keys.is_some() { plain.slice(place) } else { self.leaves.bytes().slice_ref(leaf.stored()) };
-            Record { log: self.log.clone(), n: index + 1, time_ns: leaf.time_ns(), data }
-        });
-        Ok(records.collect())
+        let (bytes, places) = match &self.keys {
+            Some(keys) => {
+                let mut plain = Vec::with_capacity(self.leaves.bytes().len());
+                let places = keys.ring.open(&wanted, &mut plain);
+                (plain.into(), places.map_err(|(index, invalid)| self.log.altered_at(index, invalid))?)
+            }
+            None => (self.leaves.bytes().clone(), wanted.iter().map(|(_, leaf)| self.leaves.place_of(*leaf)).collect()),
+        };
+        let places = wanted.iter().zip(places).map(|((index, leaf), place)| (*index, leaf.time_ns(), place));
+        Ok(Records { log: self.log.clone(), bytes, places: Vec::from_iter(places).into_iter() })
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use vinelog_core::tree::{TimeProof, TimeSpan};
 use vinelog_proto::v1;
 
-use super::chunk::{Record, Sieve};
+use super::chunk::{Records, Sieve};
 use super::scan::{Patience, Scan, Step};
 use crate::head::Head;
 use crate::link::Channel;
@@ -31,8 +31,8 @@ pub(super) struct Event {
 }
 
 pub(super) enum Content {
-    Records(Vec<Record>),
-    Opening(JoinHandle<Result<Vec<Record>>>),
+    Records(Records),
+    Opening(JoinHandle<Result<Records>>),
     /// The records from this leaf index on were trimmed.
     Missed(u64),
 }
@@ -63,7 +63,8 @@ impl Feed {
         if head.severed {
             return Err(self.log.severed(&head));
         }
-        self.emit(head.size().max(self.next), || Content::Records(Vec::new()), events).await;
+        let none = Content::Records(Records::none(&self.log));
+        self.emit(head.size().max(self.next), || none, events).await;
         Ok(())
     }
 
@@ -97,11 +98,12 @@ impl Feed {
                 None => return Ok(()),
                 Some(Step::Missed(missed)) => self.skip_trimmed(missed.end, events).await,
                 Some(Step::Chunk(chunk)) if chunk.leaves.bytes().len() < SMALL_CHUNK_BYTES => {
+                    let end = chunk.end();
                     let records = match chunk.open(sieve) {
-                        Err(fault) => chunk.open_from_others(fault, sieve).await?,
+                        Err(fault) => Box::pin(chunk.open_from_others(fault, sieve)).await?,
                         records => records?,
                     };
-                    self.emit(chunk.end(), || Content::Records(records), events).await;
+                    self.emit(end, || Content::Records(records), events).await;
                 }
                 Some(Step::Chunk(chunk)) => {
                     let end = chunk.end();
@@ -109,7 +111,7 @@ impl Feed {
                         match crate::blocking(move || chunk.open(sieve).map_err(|fault| Box::new((chunk, fault)))).await
                         {
                             Ok(records) => Ok(records),
-                            Err(failed) => failed.0.open_from_others(failed.1, sieve).await,
+                            Err(failed) => Box::pin(failed.0.open_from_others(failed.1, sieve)).await,
                         }
                     };
                     self.emit(end, || Content::Opening(tokio::spawn(open)), events).await;

@@ -104,7 +104,7 @@ impl Log {
     /// Record `n`. A negative `n` counts from the end: -1 is the newest.
     pub async fn get(&self, n: i64) -> Result<Record> {
         let chunk = self.fetch(self.index_of(n).await?).await?;
-        Ok(chunk.open(Sieve::default())?.remove(0))
+        Ok(chunk.open(Sieve::default())?.next().expect("one record was fetched"))
     }
 
     async fn index_of(&self, n: i64) -> Result<u64> {

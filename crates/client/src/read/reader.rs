@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use vinelog_core::LogId;
 
-use super::chunk::Record;
+use super::chunk::{Record, Records};
 use super::feed::{self, Content, Event, Events};
 use crate::home::Cursor;
 use crate::{Error, Result, blocking, joined};
@@ -21,7 +21,7 @@ pub struct Reader {
     task: JoinHandle<()>,
     /// An event whose records are still being opened.
     opening: Option<Event>,
-    records: std::vec::IntoIter<Record>,
+    records: Option<Records>,
     /// The log of `records`, and the leaf index that it is read up to once they are all taken.
     current: Option<(LogId, u64)>,
     left: u64,
@@ -42,7 +42,7 @@ impl Reader {
             events,
             task: tokio::spawn(async move { feed::finish(feeding.await, &sender).await }),
             opening: None,
-            records: Vec::new().into_iter(),
+            records: None,
             current: None,
             left: count.unwrap_or(u64::MAX),
             failure: None,
@@ -80,12 +80,12 @@ impl Reader {
 
     /// Whether the next record is already here.
     pub fn is_ready(&self) -> bool {
-        self.left > 0 && self.records.len() > 0
+        self.left > 0 && self.untaken().is_some()
     }
 
     /// That record.
     pub fn next_ready(&mut self) -> Option<Record> {
-        let record = (self.left > 0).then(|| self.records.next())??;
+        let record = (self.left > 0).then(|| self.records.as_mut()?.next())??;
         self.left -= 1;
         Some(record)
     }
@@ -117,7 +117,7 @@ impl Reader {
         };
         let (log, end) = (event.log.id(), event.end);
         let records = match &mut event.content {
-            Content::Records(records) => Ok(std::mem::take(records)),
+            Content::Records(records) => Ok(std::mem::replace(records, Records::none(&event.log))),
             Content::Opening(opening) => joined(opening.await).await,
             Content::Missed(from) => {
                 let missed = *from..end.min(from.saturating_add(self.left));
@@ -126,13 +126,18 @@ impl Reader {
             }
         };
         self.opening = None;
-        (self.records, self.current) = (records?.into_iter(), Some((log, end)));
+        (self.records, self.current) = (Some(records?), Some((log, end)));
         Ok(true)
+    }
+
+    /// The leaf index of the next record that is here.
+    fn untaken(&self) -> Option<u64> {
+        self.records.as_ref()?.next_index()
     }
 
     fn note_place(&mut self) {
         let Some((log, end)) = self.current.filter(|_| self.cursor.is_some()) else { return };
-        let untaken = self.records.as_slice().first().map(|record| record.n - 1);
+        let untaken = self.untaken();
         self.moved.insert(log, untaken.unwrap_or(end));
         self.current.take_if(|_| untaken.is_none());
     }

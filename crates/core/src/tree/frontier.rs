@@ -35,6 +35,11 @@ impl Subtree {
         self.index << self.level..(self.index + 1) << self.level
     }
 
+    /// Where those lie in a run that starts at leaf `first`.
+    pub(super) fn places_from(self, first: u64) -> Range<usize> {
+        (self.range().start - first) as usize..(self.range().end - first) as usize
+    }
+
     /// Its left and right halves.
     pub fn halves(self) -> [Self; 2] {
         [0, 1].map(|side| Self { level: self.level - 1, index: self.index * 2 + side })

@@ -1,5 +1,6 @@
 //! The RFC 6962 tree over a log's records, and the time index that grows beside it.
 
+mod bulk;
 mod frontier;
 mod proof;
 mod summary;
@@ -7,6 +8,7 @@ mod times;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+pub(crate) use bulk::hash_each;
 pub use frontier::{Frontier, Node, Subtree};
 pub use proof::{
     Hashes, check_consistency, check_inclusion, check_range, inclusion_from_range, prove_consistency, prove_range,

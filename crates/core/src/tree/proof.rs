@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tlog_tiles::HashReader;
 
-use super::{Frontier, Hash, Subtree, leaf_hash};
+use super::{Frontier, Hash, Subtree, bulk};
 use crate::limits::MAX_LOG_RECORDS;
 use crate::{Invalid, Leaves};
 
@@ -33,7 +33,10 @@ pub fn check_range(proof: &[Hash], first: u64, leaves: &Leaves, size: u64, root:
     let (left, right) = proof.split_at(first.count_ones() as usize);
     let mut tree = Frontier::default();
     Subtree::cover(0..first).zip(left).for_each(|(subtree, hash)| tree.push(subtree.level, *hash));
-    leaves.iter().for_each(|leaf| tree.push(0, leaf_hash(leaf.bytes())));
+    let hashes = bulk::leaf_hashes(&leaves.to_vec());
+    for subtree in Subtree::cover(first..end) {
+        tree.push(subtree.level, bulk::root(&hashes[subtree.places_from(first)]));
+    }
     Subtree::cover(end..size).zip(right).for_each(|(subtree, hash)| tree.push(subtree.level, *hash));
     if tree.root_hash() == *root { Ok(()) } else { Err(wrong) }
 }

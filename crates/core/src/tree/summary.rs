@@ -4,17 +4,19 @@ use std::io;
 use std::ops::Range;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use smallvec::SmallVec;
 
-use super::{BLOCK_LEVEL, Frontier, Hash, Subtree, TimeSpan, leaf_hash};
+use super::{BLOCK_LEVEL, Hash, Subtree, TimeSpan, bulk};
 use crate::limits::MAX_LOG_RECORDS;
 use crate::{Leaf, Leaves};
 
 /// A batch, cut into the fewest complete subtrees that are no larger than a block.
-#[derive(Debug, Clone, PartialEq, BorshSerialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Summary {
     first: u64,
     end: u64,
-    pieces: Vec<Piece>,
+    /// A log of single appends has a summary for each record, and a replay decodes them all.
+    pieces: SmallVec<[Piece; 1]>,
 }
 
 /// One complete subtree of a batch.
@@ -31,11 +33,11 @@ pub struct Piece {
 impl Summary {
     /// Hashes records that stand from leaf index `first`.
     pub fn of(first: u64, leaves: &Leaves) -> Self {
-        let end = first + leaves.count();
-        let mut leaves = leaves.iter();
-        let pieces = Subtree::cover_below(first..end, BLOCK_LEVEL)
-            .map(|subtree| Piece::of(leaves.by_ref().take(1 << subtree.level)))
-            .collect();
+        let (end, leaves) = (first + leaves.count(), leaves.to_vec());
+        let hashes = bulk::leaf_hashes(&leaves);
+        let piece =
+            |subtree: Subtree| Piece::new(&leaves[subtree.places_from(first)], &hashes[subtree.places_from(first)]);
+        let pieces = Subtree::cover_below(first..end, BLOCK_LEVEL).map(piece).collect();
         Self { first, end, pieces }
     }
 
@@ -52,21 +54,29 @@ impl Summary {
 
 impl Piece {
     /// Hashes the leaves of a complete subtree.
-    pub fn of<'a>(leaves: impl Iterator<Item = Leaf<'a>>) -> Self {
-        let mut hashes = Frontier::default();
-        let (mut times, mut ordered) = (TimeSpan::NONE, true);
-        for leaf in leaves {
-            hashes.push(0, leaf_hash(leaf.bytes()));
-            ordered &= leaf.time_ns() >= times.max;
-            times = times.union(TimeSpan::at(leaf.time_ns()));
-        }
-        Self { hash: hashes.root_hash(), times, ordered }
+    pub fn of(leaves: &Leaves) -> Self {
+        let leaves = leaves.to_vec();
+        Self::new(&leaves, &bulk::leaf_hashes(&leaves))
+    }
+
+    fn new(leaves: &[Leaf<'_>], hashes: &[Hash]) -> Self {
+        let times = leaves.iter().map(|leaf| TimeSpan::at(leaf.time_ns())).fold(TimeSpan::NONE, TimeSpan::union);
+        Self { hash: bulk::root(hashes), times, ordered: leaves.is_sorted_by_key(|leaf| leaf.time_ns()) }
+    }
+}
+
+impl BorshSerialize for Summary {
+    fn serialize<W: io::Write>(&self, writer: &mut W) -> io::Result<()> {
+        (self.first, self.end, &self.pieces[..]).serialize(writer)
     }
 }
 
 impl BorshDeserialize for Summary {
     fn deserialize_reader<R: io::Read>(reader: &mut R) -> io::Result<Self> {
-        let (first, end, pieces) = <(u64, u64, Vec<Piece>)>::deserialize_reader(reader)?;
+        let ((first, end, count), mut pieces) = (<(u64, u64, u32)>::deserialize_reader(reader)?, SmallVec::new());
+        for _ in 0..count {
+            pieces.push(Piece::deserialize_reader(reader)?);
+        }
         let needed = Subtree::cover_below(first..end, BLOCK_LEVEL).take(pieces.len() + 1);
         if first > end || end > MAX_LOG_RECORDS || needed.count() != pieces.len() {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a summary's pieces do not cover its range"));

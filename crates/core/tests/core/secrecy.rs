@@ -142,3 +142,20 @@ fn newer_formats_are_refused_by_name() {
     let error = receipt::check(b"c2sp.org/tlog-proof@v2\n", &LogId([0; 32])).unwrap_err();
     assert_eq!(error, ReceiptError::Invalid(newer("the receipt")));
 }
+
+#[test]
+fn a_run_of_records_opens_across_batches_and_epochs_and_names_the_one_that_does_not() {
+    let secrets = [(); 2].map(|()| Secret::generate());
+    let keys = secrets[1].keyring(&[secrets[1].link(&secrets[0])]).unwrap();
+    // The counter from which keys are derived wraps within the second batch.
+    let first = (1 << 31) - 3;
+    let seal = |(epoch, salt, at): (u32, u8, u64)| {
+        keys.get(epoch).unwrap().seal(&[salt; 12], first + at, &leaves([(0, ""), (0, "same")]))
+    };
+    let sealed = vinelog_core::Leaves::concat([(0, 1, 0), (0, 2, 2), (1, 3, 4)].map(seal).into());
+    let (mut records, mut plain) = (Vec::from_iter((first..).zip(sealed.iter())), Vec::new());
+    assert_eq!(keys.open(&records, &mut plain).unwrap(), [0..0, 0..4, 4..4, 4..8, 8..8, 8..12]);
+    assert_eq!(plain, b"samesamesame");
+    records[3].0 += 7;
+    assert_eq!(keys.open(&records, &mut plain).unwrap_err().0, first + 10);
+}
