@@ -13,6 +13,7 @@ use crate::link::Link;
 use crate::options::Notify;
 use crate::registry::{Freshness, Proofs};
 use crate::route::{Doors, Whom};
+use crate::write::Crowd;
 use crate::{Backlog, Error, Home, Log, Notice, Options, Result};
 
 /// One home's way to its network. It connects when it first needs to, and again whenever the connection is lost.
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub(crate) doors: Doors,
     pub(crate) freshness: Freshness,
     pub(crate) journal_limit_bytes: u64,
+    pub(crate) crowd: Crowd,
     pub(crate) notify: Notify,
 }
 
@@ -63,6 +65,7 @@ impl Client {
             doors: Doors::new(servers, discover),
             freshness: Freshness::default(),
             journal_limit_bytes,
+            crowd: Crowd::default(),
             notify,
         })))
     }

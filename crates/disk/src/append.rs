@@ -1,6 +1,7 @@
 //! Appending to a frame file.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use crate::{Disk, FRAME_HEADER_BYTES, FileName, FrameFile, Group};
 
@@ -9,6 +10,12 @@ use crate::{Disk, FRAME_HEADER_BYTES, FileName, FrameFile, Group};
 const SMALL_GROUP_BYTES: u64 = 16 << 10;
 const MIN_PADDING_BYTES: u64 = 8 << 10;
 const MAX_PADDING_BYTES: u64 = 256 << 10;
+/// Handing a sync to another thread and back takes about a tenth of this.
+const QUICK_SYNC: Duration = Duration::from_millis(1);
+/// A disk is taken to be quick after this many such syncs in a row.
+const QUICK_STREAK: u32 = 16;
+/// A sync that makes the file longer is slower, so this much must be left of the padding.
+const QUICK_ROOM_BYTES: u64 = 4 << 10;
 
 /// The one writer of a frame file. After any failure, the file ends where it was last synced.
 pub struct Appender {
@@ -19,13 +26,38 @@ pub struct Appender {
     written: u64,
     /// A failed write may have left bytes past `synced`.
     dirty: bool,
+    /// How many syncs in a row were quick.
+    quick_syncs: u32,
 }
 
 impl Appender {
     /// Makes a file, which appears under its name only once `fill` has written it and it is durable.
     pub fn create(disk: &dyn Disk, name: FileName, fill: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<Self> {
-        let file = FrameFile::new(name, disk.create(&name.draft())?);
-        let mut appender = Self { file, end: 0, synced: 0, written: 0, dirty: false };
+        Self::fill_draft(disk, FrameFile::new(name, disk.create(&name.draft())?), 0, fill)
+    }
+
+    /// The same over a file that is no longer needed, which saves allocating its blocks and its pages. Until they are
+    /// overwritten or cut, its bytes lie past the end like a torn tail, since their tag is another.
+    pub fn recycle(
+        disk: &dyn Disk,
+        old: FileName,
+        name: FileName,
+        fill: impl FnOnce(&mut Self) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let file = disk.open(&old.to_string())?;
+        let size = file.size()?;
+        disk.rename(&old.to_string(), &name.draft())?;
+        Self::fill_draft(disk, FrameFile::new(name, file), size, fill)
+    }
+
+    fn fill_draft(
+        disk: &dyn Disk,
+        file: FrameFile,
+        written: u64,
+        fill: impl FnOnce(&mut Self) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let name = file.name();
+        let mut appender = Self { file, end: 0, synced: 0, written, dirty: false, quick_syncs: 0 };
         let made = fill(&mut appender)
             .and_then(|()| appender.sync())
             .and_then(|()| disk.rename(&name.draft(), &name.to_string()))
@@ -50,7 +82,7 @@ impl Appender {
             written = end;
         }
         file.file.sync()?;
-        Ok(Self { file, end, synced: end, written, dirty: false })
+        Ok(Self { file, end, synced: end, written, dirty: false, quick_syncs: 0 })
     }
 
     /// The file.
@@ -101,12 +133,28 @@ impl Appender {
         if self.synced == self.end {
             return Ok(());
         }
+        let started = Instant::now();
         let synced = self.file.file.sync();
+        self.quick_syncs = if started.elapsed() < QUICK_SYNC { self.quick_syncs.saturating_add(1) } else { 0 };
         self.undo_on_failure(synced)?;
+        self.note_durable();
+        Ok(())
+    }
+
+    /// Whether a small commit is likely to take so little time that its caller can wait for it on any thread.
+    pub fn is_quick(&self) -> bool {
+        self.quick_syncs >= QUICK_STREAK && !self.dirty && !self.would_grow(QUICK_ROOM_BYTES)
+    }
+
+    /// What is not yet durable, and its offset.
+    pub(crate) fn unsynced(&self) -> io::Result<(u64, Vec<u8>)> {
+        Ok((self.synced, self.file.read(self.synced, (self.end - self.synced) as usize)?))
+    }
+
+    pub(crate) fn note_durable(&mut self) {
         self.synced = self.end;
         // Without the marker, damage to the last group would pass for a torn tail. The next group overwrites it.
         let _ = self.write_marker();
-        Ok(())
     }
 
     /// Appends a group and makes it durable.

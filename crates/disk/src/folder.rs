@@ -1,7 +1,7 @@
 //! The real file system. Everything made here is for its owner's eyes only.
 
 use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -89,6 +89,14 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
 /// Opens a file to read and write, making it if need be.
 pub fn open_private(path: &Path) -> io::Result<fs::File> {
     private().create(true).truncate(false).open(path)
+}
+
+/// Reads a file of certificates or keys. One that is longer than any such file is not read to its end.
+pub fn read_credentials(path: &Path) -> io::Result<Vec<u8>> {
+    const LIMIT_BYTES: usize = 4 << 20;
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(LIMIT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > LIMIT_BYTES { Err(io::Error::other("it is longer than 4 MiB")) } else { Ok(bytes) }
 }
 
 /// Writes a whole file, durably and at once, or fails with [`io::ErrorKind::AlreadyExists`].

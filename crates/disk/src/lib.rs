@@ -8,15 +8,17 @@ mod append;
 mod folder;
 mod frame;
 mod name;
+mod redo;
 mod scan;
 
 use std::io;
 use std::sync::Arc;
 
 pub use append::Appender;
-pub use folder::{Folder, create_private_folder, open_private, write_new, write_replacing};
+pub use folder::{Folder, create_private_folder, open_private, read_credentials, write_new, write_replacing};
 pub use frame::{FRAME_HEADER_BYTES, FrameFile, Group};
 pub use name::FileName;
+pub use redo::Redo;
 pub use scan::{Item, Scanner};
 
 /// One flat folder. Storage goes through this trait so that a test can fail any call or lose unsynced bytes.

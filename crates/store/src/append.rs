@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::MutexGuard;
 use vinelog_core::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS};
 use vinelog_core::tree::{Summary, Tree};
 use vinelog_core::{Invalid, Leaves, Signature, SignedCheckpoint, VerifiedCheckpoint};
@@ -15,6 +16,7 @@ use crate::{Log, Store, StoreError};
 
 /// Appends are refused while this many batches wait for the index, which happens only if it keeps failing.
 const MAX_UNINDEXED_BATCHES: usize = 200_000;
+const SMALL_RECORD_BYTES: u64 = 4 << 10;
 
 /// A batch within the limits, hashed, with a checkpoint that the log's writer signed.
 pub struct CheckedBatch {
@@ -52,6 +54,8 @@ pub(crate) struct Writer {
     pub(crate) unindexed: Unindexed,
     /// Keeps its memory from one commit to the next.
     spare: Group,
+    /// The log of the last commit, if that was of one small record.
+    lone: Option<LogKey>,
 }
 
 /// What the index has yet to hear of.
@@ -126,7 +130,21 @@ impl Store {
 
     /// Writes all that is staged with one sync, shows it to readers, and only then reports on each batch.
     pub fn commit(&self) {
-        let mut writer = self.writer.lock();
+        self.commit_with(self.writer.lock());
+    }
+
+    /// Commits only if that will not keep the caller long, and no other log seems to have a use for the same sync: one
+    /// small record is staged, of the log that had the last commit to itself, and the disk has been quick.
+    pub fn commit_if_lone(&self) -> bool {
+        let is_due = |writer: &MutexGuard<'_, Writer>| {
+            writer.active.as_ref().is_some_and(Appender::is_quick)
+                && writer.position.offset < self.sizes.segment_bytes
+                && writer.lone.is_some_and(|log| lone(&self.staging.lock().batches) == Some(log))
+        };
+        self.writer.try_lock().filter(is_due).map(|writer| self.commit_with(writer)).is_some()
+    }
+
+    fn commit_with(&self, mut writer: MutexGuard<'_, Writer>) {
         let mut group = std::mem::take(&mut writer.spare);
         let mut batches = {
             let mut staging = self.staging.lock();
@@ -136,6 +154,7 @@ impl Store {
         let written = if group.is_empty() { Ok(()) } else { self.write(&mut writer, &mut group, &batches) };
         group.clear();
         writer.spare = group;
+        writer.lone = if batches.is_empty() { writer.lone } else { lone(&batches) };
         {
             let mut staging = self.staging.lock();
             if written.is_err() {
@@ -195,6 +214,12 @@ impl Store {
             Err(error) => Err(error),
         }
     }
+}
+
+fn lone(batches: &[Staged]) -> Option<LogKey> {
+    let [Staged { log, extent: Some(extent), .. }] = batches else { return None };
+    (extent.range().end - extent.range().start == 1 && extent.place.records_bytes() <= SMALL_RECORD_BYTES)
+        .then_some(log.key)
 }
 
 impl Writer {

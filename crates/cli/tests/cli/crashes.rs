@@ -1,8 +1,13 @@
 //! `kill -9`, of the server and of the writer. Power cuts are tested on a simulated disk, in the store and the journal.
 
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use crate::harness::{Net, eventually, numbers};
+use futures::future::try_join_all;
+use vinelog_client::{Client, Home, NewLog, Options};
+use vinelog_disk::{FileName, Folder, FrameFile, Item, Redo};
+
+use crate::harness::{Net, eventually, files, numbers};
 
 #[test]
 fn writer_and_followers_ride_out_a_server_that_keeps_dying() {
@@ -62,4 +67,42 @@ fn a_killed_import_goes_on_where_it_stopped() {
     let log = net.ok(&["read", "a"]);
     assert_eq!(log.lines().count(), 6000);
     assert!((1..).zip(log.lines()).all(|(n, row)| row.contains(&format!(r#""v":{},"#, n / 3))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn journals_that_shared_a_sync_are_whole_after_losing_all_that_they_did_not_sync_themselves() {
+    let net = Net::start();
+    let client = Client::with(Options::new(Home::at(&net.home))).unwrap();
+    let open = async |number| client.create(&format!("log{number}"), NewLog::default()).await?.writer().await;
+    let (writers, folder, mut size) = (try_join_all((0..12).map(open)).await.unwrap(), net.home.join("redo"), 0);
+    let (path, content) = loop {
+        size += 1;
+        assert!(size < 50, "no sync was shared");
+        try_join_all(writers.iter().map(|writer| writer.append(size.to_string()))).await.unwrap();
+        let path = std::fs::read_dir(&folder).into_iter().flatten().next().map(|file| file.unwrap().path());
+        if let Some(found) = path.filter(|_| size > 5).and_then(|path| Some((path.clone(), std::fs::read(path).ok()?)))
+        {
+            break found;
+        }
+    };
+    try_join_all(writers.into_iter().map(|writer| writer.close())).await.unwrap();
+    eventually("the redo file is retired", || files(&folder).is_empty());
+
+    std::fs::write(path, content).unwrap();
+    let disk = Folder::create(&folder).unwrap();
+    let redo = FrameFile::open(&disk, FileName::list(&disk, Redo::KIND).unwrap()[0]).unwrap();
+    let (mut frames, mut lost) = (redo.scan(0, u64::MAX).unwrap(), 0);
+    while let Some(Item::Frame { body, .. }) = frames.next_item().unwrap() {
+        let (offset, rest) = body.split_first_chunk().unwrap();
+        let (journal, bytes) = rest.split_at(rest.iter().position(|byte| *byte == 0).unwrap());
+        let journal = vinelog_disk::open_private(&net.home.join(str::from_utf8(journal).unwrap())).unwrap();
+        journal.write_all_at(&vec![0; bytes.len() - 1], u64::from_le_bytes(*offset)).unwrap();
+        lost += 1;
+    }
+    assert!(lost > 1);
+    for log in (0..12).map(|number| format!("log{number}")) {
+        let appended = net.run(&["append", &log, "last"]).expect(0);
+        assert_eq!((appended.out, appended.err), (format!("{}\n", size + 1), String::new()));
+    }
+    assert!(files(&folder).is_empty());
 }

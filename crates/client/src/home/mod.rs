@@ -6,6 +6,7 @@ mod cursor;
 mod lock;
 mod pins;
 mod receipts;
+mod redo;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -19,6 +20,7 @@ use vinelog_registry::{Contact, Id, Ref, SignedChange};
 pub(crate) use cell::Cell;
 pub(crate) use cursor::Cursor;
 pub(crate) use receipts::MailTurn;
+pub(crate) use redo::HeldRedo;
 
 use crate::{Error, Result};
 

@@ -178,7 +178,7 @@ impl Home {
     }
 
     pub(crate) fn journal_folder(&self, id: &LogId) -> PathBuf {
-        self.log_folder(id).join("journal")
+        self.0.join(Self::journal_path(id))
     }
 
     pub(crate) fn log_folder(&self, id: &LogId) -> PathBuf {

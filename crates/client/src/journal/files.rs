@@ -20,6 +20,10 @@ pub(super) struct Files {
     pub(super) active: Appender,
     /// The file and offset at which the records from a position on can be looked for.
     hint: Option<(Position, FileName, u64)>,
+    /// A file that is no longer needed, and that a busy writer will write over.
+    spare: Option<FileName>,
+    /// Whether the active file was one, and so may be far longer than its frames.
+    pub(super) is_recycled: bool,
 }
 
 /// What a replay found.
@@ -38,7 +42,7 @@ impl Files {
         let Some(last) = names.last() else {
             let active = create(&*disk, 0, &State::default())?;
             let all = vec![(active.file().name(), Position::default())];
-            return Ok((Self { disk, all, active, hint: None }, Replayed::default()));
+            return Ok((Self { disk, all, active, hint: None, spare: None, is_recycled: false }, Replayed::default()));
         };
         let active = Appender::resume(FrameFile::open(&*disk, *last)?, 0)?;
         let replayed = replay(&*disk, &names, active.end())?;
@@ -48,7 +52,7 @@ impl Files {
             start = first_position(&FrameFile::open(&*disk, name)?)?.unwrap_or(start);
             all.insert(0, (name, start));
         }
-        Ok((Self { disk, all, active, hint: None }, replayed))
+        Ok((Self { disk, all, active, hint: None, spare: None, is_recycled: false }, replayed))
     }
 
     /// The state, read while a writer may be at work.
@@ -69,14 +73,19 @@ impl Files {
     /// Starts a new file with `state`, durably.
     pub(super) fn roll(&mut self, state: &State) -> io::Result<()> {
         self.active.sync()?;
-        let number = self.active.file().name().number + 1;
-        self.active = match create(&*self.disk, number, state) {
+        let (number, spare) = (self.active.file().name().number + 1, self.spare.take());
+        let created = match spare {
+            Some(spare) => Appender::recycle(&*self.disk, spare, FileName::new(KIND, number, 0)?, starting_with(state)),
+            None => create(&*self.disk, number, state),
+        };
+        self.active = match created {
             // The room that the old file holds in reserve is enough for a new one.
             Err(error) if vinelog_disk::is_full(&error) && state.waiting().next().is_none() => {
                 self.active.finish().and_then(|()| create(&*self.disk, number, state))?
             }
             created => created?,
         };
+        self.is_recycled = spare.is_some();
         self.all.push((self.active.file().name(), state.end));
         Ok(())
     }
@@ -86,12 +95,18 @@ impl Files {
         self.spent(state).is_some()
     }
 
-    /// Removes such files. `state` must be durable.
+    /// Removes such files, but for one that becomes the spare. `state` must be durable.
     pub(super) fn remove_spent(&mut self, state: &State) -> io::Result<()> {
         while let Some(at) = self.spent(state) {
-            self.disk.remove(&self.all[at].0.to_string())?;
-            self.all.remove(at);
+            self.remove_spare()?;
+            self.spare = Some(self.all.remove(at).0);
         }
+        Ok(())
+    }
+
+    pub(super) fn remove_spare(&mut self) -> io::Result<()> {
+        self.spare.iter().try_for_each(|spare| self.disk.remove(&spare.to_string()))?;
+        self.spare = None;
         Ok(())
     }
 
@@ -139,7 +154,11 @@ pub(super) fn snapshot(state: &State) -> Group {
 }
 
 fn create(disk: &dyn Disk, number: u32, state: &State) -> io::Result<Appender> {
-    Appender::create(disk, FileName::new(KIND, number, 0)?, |file| file.append(&mut snapshot(state)).map(drop))
+    Appender::create(disk, FileName::new(KIND, number, 0)?, starting_with(state))
+}
+
+fn starting_with(state: &State) -> impl FnOnce(&mut Appender) -> io::Result<()> {
+    |file| file.append(&mut snapshot(state)).map(drop)
 }
 
 /// Replays the last file up to `end`. If damage has taken the state at its start, the file before supplies that.

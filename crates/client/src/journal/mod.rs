@@ -17,7 +17,7 @@ use std::sync::Arc;
 use vinelog_core::limits::MAX_BATCH_RECORDS;
 use vinelog_core::seal::{Keyring, Salt};
 use vinelog_core::{Leaves, LogId, SignedCheckpoint, SigningKey, encode};
-use vinelog_disk::{Disk, Group};
+use vinelog_disk::{Appender, Disk, Group};
 
 use files::Files;
 use sealing::{Sealed, seal_all};
@@ -73,6 +73,9 @@ pub(crate) struct Outgoing {
     pub(crate) checkpoint: SignedCheckpoint,
 }
 
+/// Batches that must not be sent yet.
+pub(crate) struct Staged(Vec<Outgoing>);
+
 impl Journal {
     /// Opens the journal in a folder that the caller has to itself.
     pub(crate) fn open(disk: Arc<dyn Disk>) -> io::Result<Self> {
@@ -106,8 +109,18 @@ impl Journal {
         !self.state.unsigned.is_empty() && matches!(self.window(), (1.., 1..))
     }
 
-    /// Stores `parcels` and, given a signer, signs the oldest records. One sync covers both.
-    pub(crate) fn commit(&mut self, parcels: Vec<Parcel>, signer: Option<&Signer<'_>>) -> io::Result<Vec<Outgoing>> {
+    /// Whether a commit is little work, given few records.
+    pub(crate) fn is_light(&self, signs: bool) -> bool {
+        (!signs || self.state.unsigned.is_empty()) && self.files.active.end() < self.file_bytes
+    }
+
+    /// The file that is being written.
+    pub(crate) fn active(&mut self) -> &mut Appender {
+        &mut self.files.active
+    }
+
+    /// Stores `parcels` and, given a signer, signs the oldest records. One sync, in [`Self::finish`], covers both.
+    pub(crate) fn stage(&mut self, parcels: Vec<Parcel>, signer: Option<&Signer<'_>>) -> io::Result<Staged> {
         if self.files.active.end() >= self.file_bytes {
             // On a full disk the old file has to do.
             let _ = self.roll();
@@ -128,11 +141,22 @@ impl Journal {
         };
         if !fresh.is_empty() {
             let room = (self.state.backlog().bytes / 8 + (4 << 10)).min(MAX_DRAINING_ROOM_BYTES);
-            self.files.active.reserve(self.group.len_bytes() + room)?;
+            let bytes = self.group.len_bytes() + room;
+            // On a full disk, the spare file may have the room.
+            self.files
+                .active
+                .reserve(bytes)
+                .or_else(|_| self.files.remove_spare().and_then(|()| self.files.active.reserve(bytes)))?;
         }
-        self.files.active.commit(&mut self.group)?;
+        self.files.active.append(&mut self.group)?;
+        Ok(Staged(outgoing))
+    }
+
+    /// Syncs the file, unless what was staged has been made durable in another way.
+    pub(crate) fn finish(&mut self, staged: Staged) -> io::Result<Vec<Outgoing>> {
+        self.files.active.sync()?;
         self.remove_spent();
-        Ok(outgoing)
+        Ok(staged.0)
     }
 
     /// The batches that are signed and not acknowledged, as they were first made. `None` if damage has taken records.
@@ -162,6 +186,7 @@ impl Journal {
         self.unwritten_ack = None;
         self.files.active.commit(&mut files::snapshot(&self.state))?;
         self.remove_spent();
+        let _ = self.files.remove_spare();
         Ok(())
     }
 
@@ -172,14 +197,16 @@ impl Journal {
             self.record(&Entry::Acknowledged { size }, &[]);
             self.files.active.append(&mut self.group)?;
         }
-        if is_closing && self.files.active.end() > IDLE_FILE_BYTES && self.state.waiting().next().is_none() {
+        self.files.remove_spare()?;
+        let is_long = self.files.is_recycled || self.files.active.end() > IDLE_FILE_BYTES;
+        if is_closing && is_long && self.state.waiting().next().is_none() {
             self.roll()?;
         }
         if self.files.has_spent(&self.state) {
             self.files.active.sync()?;
             self.remove_spent();
         }
-        Ok(())
+        self.files.remove_spare()
     }
 
     fn sign(&mut self, fresh: &mut VecDeque<(Span, Leaves)>, signer: &Signer<'_>) -> io::Result<Vec<Outgoing>> {

@@ -80,6 +80,19 @@ impl World {
         Ok(())
     }
 
+    /// A writer that never rests writes over its old files.
+    fn stream(&mut self, disk: &SimDisk, rng: &mut fastrand::Rng) -> io::Result<()> {
+        let (mut journal, mut has_recycled) = (open(disk)?, false);
+        for _ in 0..16 {
+            self.store(&mut journal, rng.u64(2..4), rng.usize(600..900), true)?;
+            journal.acknowledge(self.tree.size());
+            has_recycled |= journal.files.is_recycled;
+        }
+        journal.settle(true)?;
+        assert!(disk.has_failed() || (has_recycled && FileName::list(disk, "journal")?.len() == 1));
+        Ok(())
+    }
+
     /// The serial numbers of the records that were sent, whose payloads are checked on the way.
     fn serials(&self) -> Vec<u64> {
         let leaves = self.sent.iter().flat_map(|batch| batch.records.iter());
@@ -104,17 +117,23 @@ impl World {
     }
 }
 
+impl Journal {
+    fn commit(&mut self, parcels: Vec<Parcel>, signer: Option<&Signer<'_>>) -> io::Result<Vec<Outgoing>> {
+        self.stage(parcels, signer).and_then(|staged| self.finish(staged))
+    }
+}
+
 fn open(disk: &SimDisk) -> io::Result<Journal> {
     Ok(Journal { file_bytes: 4000, ..Journal::open(Arc::new(disk.clone()))? })
 }
 
 fn fail_each_step(seeds: u64, fail: fn(&SimDisk, u64), recover: fn(&SimDisk, &mut fastrand::Rng) -> SimDisk) {
     for_seeds(seeds, |rng| {
-        let seed = rng.u64(..);
+        let (seed, work) = (rng.u64(..), if rng.u8(..3) == 0 { World::stream } else { World::work });
         for step in 0.. {
             let (disk, mut world) = (SimDisk::default(), World::new());
             fail(&disk, step);
-            let _ = world.work(&disk, &mut fastrand::Rng::with_seed(seed));
+            let _ = work(&mut world, &disk, &mut fastrand::Rng::with_seed(seed));
             if !disk.has_failed() {
                 assert!(step > 20);
                 break;
@@ -126,13 +145,13 @@ fn fail_each_step(seeds: u64, fail: fn(&SimDisk, u64), recover: fn(&SimDisk, &mu
 
 #[test]
 fn a_power_cut_at_any_step_loses_nothing_and_signs_one_history() {
-    fail_each_step(12, SimDisk::lose_power_at, SimDisk::reboot);
+    fail_each_step(18, SimDisk::lose_power_at, SimDisk::reboot);
 }
 
 #[test]
 fn nor_does_one_failed_call() {
-    fail_each_step(4, SimDisk::fail_once_at, |disk, _| disk.clone());
-    fail_each_step(4, SimDisk::fail_once_at, SimDisk::reboot);
+    fail_each_step(6, SimDisk::fail_once_at, |disk, _| disk.clone());
+    fail_each_step(6, SimDisk::fail_once_at, SimDisk::reboot);
 }
 
 #[test]

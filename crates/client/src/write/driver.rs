@@ -16,7 +16,7 @@ use super::lease::Lease;
 use super::reconcile::Standing;
 use super::signing::Signing;
 use super::stream::AppendStream;
-use crate::journal::{Journal, Outgoing, Parcel, Position, Span, State};
+use crate::journal::{Outgoing, Parcel, Position, Span, State};
 use crate::link::{Backoff, Failure};
 use crate::{Bookmarks, Error, ErrorKind, Log, Notice, Result};
 
@@ -371,9 +371,7 @@ impl Driver {
     }
 
     async fn write(&mut self, parcels: Vec<Parcel>, signs: bool) -> Result<Vec<Outgoing>> {
-        let keys = signs.then(|| self.keys.clone());
-        let commit = move |journal: &mut Journal| journal.commit(parcels, keys.as_ref().map(Signing::signer).as_ref());
-        let outgoing = self.lease.work(commit).await?;
+        let outgoing = self.lease.commit(parcels, signs.then(|| self.keys.clone())).await?;
         self.report();
         Ok(outgoing)
     }

@@ -11,13 +11,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Handle;
 use vinelog_disk::Folder;
 
-use crate::journal::{Journal, State};
+use super::crowd::Busy;
+use super::signing::Signing;
+use crate::journal::{Journal, Outgoing, Parcel, Staged, State};
 use crate::{Error, Log, Notice, Result, blocking};
 
 const POLL_EVERY: Duration = Duration::from_millis(2);
 const NOTICE_AFTER: Duration = Duration::from_secs(3);
+/// A commit of more than this is worth a thread and a sync of its own.
+const SMALL_COMMIT_BYTES: usize = 4 << 10;
 
 pub(super) struct Lease {
     log: Log,
@@ -25,8 +30,26 @@ pub(super) struct Lease {
     lock: Arc<File>,
     turn: File,
     token: [u8; 16],
-    is_held: bool,
+    held: Option<Busy>,
     journal: Option<Box<Journal>>,
+}
+
+/// Records on their way into a journal.
+pub(super) struct Commit {
+    parcels: Vec<Parcel>,
+    keys: Option<Signing>,
+    /// If the writer is dropped meanwhile, this keeps the lock until the work is done.
+    _lock: Arc<File>,
+}
+
+impl Commit {
+    pub(super) fn stage(&mut self, journal: &mut Journal) -> io::Result<Staged> {
+        journal.stage(std::mem::take(&mut self.parcels), self.keys.as_ref().map(Signing::signer).as_ref())
+    }
+
+    fn make(mut self, journal: &mut Journal) -> io::Result<Vec<Outgoing>> {
+        self.stage(journal).and_then(|staged| journal.finish(staged))
+    }
 }
 
 impl Lease {
@@ -42,7 +65,7 @@ impl Lease {
             vinelog_disk::create_private_folder(&folder).map_err(Error::at(&folder))?;
             let open = |name| vinelog_disk::open_private(&folder.join(name)).map_err(Error::at(&folder));
             let (lock, turn) = (Arc::new(open("lock")?), open("turn")?);
-            Ok(Self { log, folder, lock, turn, token: vinelog_core::random(), is_held: false, journal: None })
+            Ok(Self { log, folder, lock, turn, token: vinelog_core::random(), held: None, journal: None })
         })
         .await
     }
@@ -50,11 +73,11 @@ impl Lease {
     /// Takes the journal. Returns whether it had to be read, because someone else has had it or this is the first time.
     pub(super) async fn hold(&mut self) -> Result<bool> {
         let mut token = self.token;
-        if !self.is_held {
+        if self.held.is_none() {
             wait_for(&self.turn, &self.log).await.map_err(Error::at(&self.folder))?;
             let locked = wait_for(&self.lock, &self.log).await;
             self.turn.unlock().and(locked).map_err(Error::at(&self.folder))?;
-            self.is_held = true;
+            self.held = Some(self.log.client().0.crowd.enter());
             self.lock.read_at(&mut token, 0).map_err(Error::at(&self.folder))?;
         }
         if token == self.token && self.journal.is_some() {
@@ -62,8 +85,9 @@ impl Lease {
         }
         self.journal = None;
         self.lock.write_all_at(&self.token, 0).map_err(|error| self.failed(error))?;
-        let folder = self.folder.clone();
-        let opened = blocking(move || Journal::open(Arc::new(Folder::create(folder)?))).await;
+        let (home, folder) = (self.log.home().clone(), self.folder.clone());
+        let opened =
+            blocking(move || home.replay_redos().and_then(|()| Journal::open(Arc::new(Folder::create(folder)?)))).await;
         self.journal = Some(Box::new(opened.map_err(|error| self.failed(error))?));
         self.report_damage();
         Ok(true)
@@ -71,11 +95,11 @@ impl Lease {
 
     /// Lets others have the journal.
     pub(super) async fn release(&mut self, is_closing: bool) {
-        if self.is_held && self.journal.is_some() {
+        if self.held.is_some() && self.journal.is_some() {
             // What this fails to write is learnt from the server again.
             let _ = self.work(move |journal| journal.settle(is_closing)).await;
         }
-        self.is_held = self.is_held && self.lock.unlock().is_err();
+        self.held.take_if(|_| self.lock.unlock().is_ok());
     }
 
     /// Whether another process waits for the journal.
@@ -92,15 +116,40 @@ impl Lease {
         self.journal.as_mut().expect("the journal is held, and no work on it has failed")
     }
 
+    /// Journals records and, given keys, signs the oldest. After a failure the journal must be taken again.
+    pub(super) async fn commit(&mut self, parcels: Vec<Parcel>, keys: Option<Signing>) -> Result<Vec<Outgoing>> {
+        let (log, mut journal) = (self.log.clone(), self.take_journal());
+        let (crowd, bytes) = (&log.client().0.crowd, parcels.iter().map(|parcel| parcel.records.bytes().len()));
+        let is_small = bytes.sum::<usize>() <= SMALL_COMMIT_BYTES && journal.is_light(keys.is_some());
+        let is_lone = matches!(&parcels[..], [only] if only.records.count() == 1) && journal.state().signed.is_empty();
+        let commit = Commit { parcels, keys, _lock: self.lock.clone() };
+        let done = if is_small && crowd.is_large() {
+            crowd.commit(log.home(), log.id(), journal, commit).await
+        } else if is_small && is_lone && crowd.has_one() && journal.active().is_quick() && has_other_threads() {
+            // The caller waits for nothing else, and waking a thread for it would take about as long as the sync.
+            commit.make(&mut journal).map(|outgoing| (journal, outgoing))
+        } else {
+            blocking(move || commit.make(&mut journal).map(|outgoing| (journal, outgoing))).await
+        };
+        self.take_back(done)
+    }
+
     /// Works on the journal, on a thread that may block. After a failure it must be taken again.
     pub(super) async fn work<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Journal) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut journal = self.journal.take().expect("the journal is held, and no work on it has failed");
         // If this task is dropped meanwhile, the copy keeps the lock until the work is done.
-        let lock = self.lock.clone();
+        let (mut journal, lock) = (self.take_journal(), self.lock.clone());
         let done = blocking(move || (work(&mut journal).map(|value| (journal, value)), lock).0).await;
+        self.take_back(done)
+    }
+
+    fn take_journal(&mut self) -> Box<Journal> {
+        self.journal.take().expect("the journal is held, and no work on it has failed")
+    }
+
+    fn take_back<T>(&mut self, done: io::Result<(Box<Journal>, T)>) -> Result<T> {
         let (journal, value) = done.map_err(|error| self.failed(error))?;
         self.journal = Some(journal);
         self.report_damage();
@@ -120,6 +169,10 @@ impl Lease {
         }
         Error::at(&self.folder)(error)
     }
+}
+
+fn has_other_threads() -> bool {
+    Handle::current().metrics().num_workers() > 1
 }
 
 /// Locks `file`, however long that takes, without holding up a thread.

@@ -1,5 +1,6 @@
 //! Appending to a log.
 
+mod crowd;
 mod driver;
 mod inbox;
 mod lease;
@@ -17,6 +18,7 @@ use vinelog_core::LogId;
 use vinelog_core::limits::MAX_RECORD_BYTES;
 use vinelog_disk::Folder;
 
+pub(crate) use crowd::Crowd;
 use driver::Driver;
 pub use inbox::Ack;
 use inbox::Inbox;
@@ -180,7 +182,8 @@ pub(crate) fn backlog(home: &Home, id: &LogId) -> Result<Backlog> {
     if !path.is_dir() {
         return Ok(Backlog::default());
     }
-    Ok(Folder::create(&path).and_then(|folder| Journal::peek(&folder)).map_err(Error::at(&path))?.backlog())
+    let state = home.replay_redos().and_then(|()| Journal::peek(&Folder::create(&path)?));
+    Ok(state.map_err(Error::at(&path))?.backlog())
 }
 
 fn check_length(bytes: usize) -> Result<()> {

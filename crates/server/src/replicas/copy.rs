@@ -102,11 +102,12 @@ impl Node {
                 own.count(own.node.key);
             }
         };
-        let synced = self.stage(check, bytes, self.age_ms(), count_own).await?;
+        let is_sole_copy = placement.members().count() == 1;
+        let synced = self.stage(check, bytes, self.age_ms(), is_sole_copy, count_own).await?;
         for server in placement.members().filter(|server| **server != self.key) {
             self.copy_to(*server, &message, &tally);
         }
-        if placement.members().count() > 1 {
+        if !is_sole_copy {
             self.schedule(replica.at, size);
         }
         Ok(async move {
@@ -141,8 +142,9 @@ impl Node {
             let size = message.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.size);
             self.schedule(replica.at, size);
             let ((check, checkpoint), node, log) = (check(&replica, &message)?, self.clone(), replica.log.clone());
-            let synced =
-                self.stage(check, message.records.len(), self.age_ms(), move || node.shares.recount(&log)).await?;
+            let synced = self
+                .stage(check, message.records.len(), self.age_ms(), false, move || node.shares.recount(&log))
+                .await?;
             Ok::<_, Status>(async move {
                 let is_synced = synced.await.is_ok();
                 // Word that it is settled may have overtaken the batch.
@@ -170,12 +172,18 @@ impl Node {
         check: C,
         bytes: usize,
         arrival_ms: u64,
+        is_sole_copy: bool,
         then: F,
     ) -> Result<impl Future<Output = Result<(), Status>> + use<C, F>, Status> {
         let (node, (sender, outcome)) = (self.clone(), oneshot::channel());
         let stage = move |turn| async move {
             let done = move |result: Result<(), StoreError>| drop((sender.send(result.inspect(|()| then())), turn));
-            node.store.stage(check()?, arrival_ms, done).inspect(|()| node.commit_due.raise())
+            node.store.stage(check()?, arrival_ms, done)?;
+            // For a writer of one record at a time, waking the thread and being woken would take as long as the sync.
+            if !(is_sole_copy && node.store.commit_if_lone()) {
+                node.commit_due.raise();
+            }
+            Ok::<_, StoreError>(())
         };
         self.turns.staging.take(bytes + BATCH_OVERHEAD_BYTES, stage).await.map_err(refuse)?;
         Ok(async move { outcome.await.map_err(|_| Reason::Failed.status("the server is stopping"))?.map_err(refuse) })

@@ -136,7 +136,7 @@ impl Node {
         };
         let mut staged = Vec::new();
         for (batch, arrival_ms) in blocking(check).await.map_err(refuse)? {
-            staged.push(self.stage(|| Ok(batch), 0, arrival_ms, || ()).await?);
+            staged.push(self.stage(|| Ok(batch), 0, arrival_ms, false, || ()).await?);
         }
         if staged.is_empty() {
             return Err(useless("has fewer records than it said"));

@@ -1,0 +1,85 @@
+//! The redo files, through which a process syncs many journals at once.
+//!
+//! A process keeps its file locked. One that is not locked was left by a process that ended, perhaps in a power cut.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use vinelog_core::LogId;
+use vinelog_disk::{FileName, Folder, Redo};
+
+use super::Home;
+
+/// A redo file of this process.
+pub(crate) struct HeldRedo {
+    pub(crate) redo: Redo,
+    home: Folder,
+    _lock: File,
+}
+
+/// Held while a file is made or replayed, since its own lock does not then tell whether it is in use.
+struct Gate(File);
+
+impl Home {
+    /// The folder of a log's journal, from the home's, as a redo file names it.
+    pub(crate) fn journal_path(id: &LogId) -> String {
+        format!("logs/{id}/journal/")
+    }
+
+    pub(crate) fn create_redo(&self) -> io::Result<HeldRedo> {
+        let folder = Folder::create(self.redo_folder())?;
+        let _gate = self.pass_gate()?;
+        let redo = Redo::create(Arc::new(folder))?;
+        let lock = File::open(self.redo_folder().join(redo.name().to_string()))?;
+        lock.lock()?;
+        Ok(HeldRedo { redo, home: Folder::create(&self.0)?, _lock: lock })
+    }
+
+    /// Completes the journals from the redo files that were left behind. This must come before one is read.
+    pub(crate) fn replay_redos(&self) -> io::Result<()> {
+        if !self.redo_folder().try_exists()? {
+            return Ok(());
+        }
+        let (folder, _gate) = (Folder::create(self.redo_folder())?, self.pass_gate()?);
+        FileName::remove_drafts(&folder)?;
+        for name in FileName::list(&folder, Redo::KIND)? {
+            let replayed =
+                File::open(self.redo_folder().join(name.to_string())).and_then(|file| match file.try_lock() {
+                    Ok(()) => Redo::replay(&folder, name, &Folder::create(&self.0)?),
+                    Err(TryLockError::WouldBlock) => Ok(()),
+                    Err(TryLockError::Error(error)) => Err(error),
+                });
+            match replayed {
+                // Its process has just retired it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                replayed => replayed?,
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_gate(&self) -> io::Result<Gate> {
+        let folder = File::open(self.redo_folder())?;
+        folder.lock().map(|()| Gate(folder))
+    }
+
+    fn redo_folder(&self) -> PathBuf {
+        self.0.join("redo")
+    }
+}
+
+impl HeldRedo {
+    /// If this fails, the file is replayed when a journal is next opened.
+    pub(crate) fn retire(self) {
+        let _ = self.redo.retire(&self.home);
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        // Closing it would not be enough if the process has forked meanwhile.
+        let _ = self.0.unlock();
+    }
+}

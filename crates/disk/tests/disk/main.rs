@@ -1,0 +1,4 @@
+//! Files on a disk that loses power.
+
+mod frames;
+mod redo;
