@@ -1,5 +1,6 @@
 //! The wire: gRPC definitions, their conversions to `vinelog-core`'s types, and the connections that carry them.
 
+mod codec;
 mod convert;
 pub mod dial;
 pub mod tls;
