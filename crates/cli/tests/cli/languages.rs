@@ -52,7 +52,7 @@ impl Kit {
                 program
             }
             "java" => {
-                let jar = format!("{kit}/share/vinelog/vinelog-{}.jar", env!("CARGO_PKG_VERSION"));
+                let jar = format!("{kit}/lib/vinelog/vinelog-{}.jar", env!("CARGO_PKG_VERSION"));
                 let mut compiler = Command::new("javac");
                 compiler.args(["-encoding", "UTF-8", "-Xlint:all", "-Werror", "-cp", &jar, source, "-d"]);
                 succeed(compiler.arg(&scratch));
