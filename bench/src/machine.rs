@@ -17,7 +17,8 @@ const SYNCS: usize = 500;
 /// The disk is written in groups as large as a busy writer's.
 const GROUP_BYTES: usize = 2 << 20;
 const GROUPS: usize = 256;
-const HASHED: u64 = 200_000;
+/// About a batch.
+const HASHED: u64 = 2000;
 const SIGNATURES: u32 = 2000;
 
 pub(crate) struct Limits {
@@ -40,7 +41,7 @@ pub(crate) fn measure(folder: &Path, load: &Load) -> Result<Limits> {
     Ok(Limits {
         sync_us: sync_us(folder)?,
         synced_bytes_per_s: synced_bytes_per_s(folder, load)?,
-        hash_ns: mean_us(1, || Summary::of(0, &leaves)) * 1e3 / HASHED as f64,
+        hash_ns: mean_us(100, || Summary::of(0, &leaves)) * 1e3 / HASHED as f64,
         sign_us: mean_us(SIGNATURES, || key.sign(load.record(0))),
         check_us: mean_us(SIGNATURES, || public.signed(load.record(0), &signature)),
         cores: std::thread::available_parallelism()?.get() as f64,

@@ -1,5 +1,6 @@
 //! Measures Vinelog beside NATS JetStream, Redis, Postfix and Mosquitto, each started on loopback and storing to the same disk.
 
+mod chart;
 mod churn;
 mod gateway;
 mod languages;
@@ -55,6 +56,9 @@ struct Args {
     /// A folder on the disk to measure [default: beside this program]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Also draw Vinelog beside its peers, into this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -86,11 +90,12 @@ enum Part {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let mut report = Report::default();
+    let (args, mut report) = (Args::parse(), Report::default());
     // What was measured before a part failed is still worth having.
-    let outcome = measure(&Args::parse(), &mut report).await;
+    let outcome = measure(&args, &mut report).await;
     print!("{report}");
-    outcome
+    outcome?;
+    args.chart.map_or(Ok(()), |path| chart::draw(&path, &report.comparisons()))
 }
 
 async fn measure(args: &Args, report: &mut Report) -> Result<()> {
@@ -134,7 +139,9 @@ async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     }
     if runs(Part::Idle) {
         eprintln!("idle subscribers");
-        report.others.extend(scale::idle(&binary, folder()?.path()).await?);
+        for sharing in [1, 10] {
+            report.others.extend(scale::idle(&binary, folder()?.path(), sharing).await?);
+        }
     }
     if runs(Part::Registry) {
         eprintln!("the registry");

@@ -13,6 +13,8 @@ use crate::registry::Figures;
 use crate::report::{Target, median};
 use crate::{nats, vinelog};
 
+pub(crate) const REPLICATED: &str = "Three replicas, pipelined, thousands a second";
+pub(crate) const NATS_REPLICATED: &str = "NATS with three, thousands a second";
 /// A writer looks at its readers every 2 s, which needs the registry, so appends go on for longer than an election takes.
 const APPEND_AFTER_FAULT: Duration = Duration::from_secs(6);
 const CROWD: usize = 50;
@@ -89,8 +91,8 @@ pub(crate) async fn run(
     }
     let [own, peer, direct, routed] = [own, peer, direct, routed].map(median);
     let mut figures = vec![
-        ("Three replicas, pipelined, thousands a second".to_owned(), own / 1e3, None),
-        ("NATS with three, thousands a second".to_owned(), peer / 1e3, None),
+        (REPLICATED.to_owned(), own / 1e3, None),
+        (NATS_REPLICATED.to_owned(), peer / 1e3, None),
         ("Three replicas, × NATS".to_owned(), own / peer, Some(Target::AtLeast(5.0))),
         ("Replay through a router, × directly".to_owned(), routed / direct, Some(Target::AtLeast(0.7))),
     ];

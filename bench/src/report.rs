@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::load::{RECORD_BYTES, Round};
 use crate::machine::Limits;
+use crate::network::{NATS_REPLICATED, REPLICATED};
 use crate::registry::Figures;
 use crate::vinelog::Footprint;
 
@@ -31,9 +32,21 @@ const SINGLES_REPLAY: Figure = |round| round.singles_replayed_per_s;
 const MANY: Figure = |round| round.many_per_s;
 const DELIVERED: Figure = |round| round.delivered_per_s;
 
+/// Each has a label and a unit.
+const ROWS: [(&str, Figure, f64); 8] = [
+    ("Pipelined appends, thousands a second", APPENDS, 1e3),
+    ("The same, public", PUBLIC, 1e3),
+    ("64 KiB records, MB a second", LARGE, 1e6),
+    ("Replay, thousands a second", REPLAY, 1e3),
+    ("Replay of single appends, thousands a second", SINGLES_REPLAY, 1e3),
+    ("One at a time, µs", SINGLE, 1.0),
+    ("256 logs, one record in flight each, thousands a second", MANY, 1e3),
+    ("Delivered to 1,000 subscribers, thousands a second", DELIVERED, 1e3),
+];
+
 /// A record's length and time, and what encryption adds.
 const HEADER_BYTES: f64 = 10.0;
-const SEAL_BYTES: f64 = 61.0;
+const SEAL_BYTES: f64 = 45.0;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
@@ -42,6 +55,21 @@ pub(crate) enum Target {
 }
 
 impl Report {
+    /// The figures that Vinelog and a peer both have.
+    pub(crate) fn comparisons(&self) -> Vec<(&str, [f64; 3])> {
+        let of_all = |(label, figure, unit): (_, Figure, f64)| {
+            (
+                label,
+                [&self.vinelog, &self.nats, &self.redis]
+                    .map(|rounds| median(rounds.iter().map(figure).collect()) / unit),
+            )
+        };
+        let other = |label| self.others.iter().find(|row| row.0 == label).map_or(f64::NAN, |row| row.1);
+        let replicated = (REPLICATED, [other(REPLICATED), other(NATS_REPLICATED), f64::NAN]);
+        let all = ROWS.map(of_all).into_iter().chain([replicated]);
+        all.filter(|(_, [own, nats, redis])| !own.is_nan() && !nats.max(*redis).is_nan()).collect()
+    }
+
     /// Each is not a number if a part that it needs was not run.
     fn targets(&self) -> Vec<(String, f64, Target)> {
         use Target::{AtLeast, AtMost};
@@ -116,17 +144,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "| Median (range) | Vinelog | NATS | Redis |\n|---|---|---|---|")?;
-        let rows = [
-            ("Pipelined appends, thousands a second", APPENDS, 1e3),
-            ("The same, public", PUBLIC, 1e3),
-            ("64 KiB records, MB a second", LARGE, 1e6),
-            ("Replay, thousands a second", REPLAY, 1e3),
-            ("Replay of single appends, thousands a second", SINGLES_REPLAY, 1e3),
-            ("One at a time, µs", SINGLE, 1.0),
-            ("256 logs, one record in flight each, thousands a second", MANY, 1e3),
-            ("Delivered to 1,000 subscribers, thousands a second", DELIVERED, 1e3),
-        ];
-        for (label, figure, unit) in rows {
+        for (label, figure, unit) in ROWS {
             let cell = |rounds: &Vec<Round>| spread(rounds.iter().map(|round| figure(round) / unit).collect());
             writeln!(f, "| {label} | {} |", [&self.vinelog, &self.nats, &self.redis].map(cell).join(" | "))?;
         }

@@ -63,6 +63,7 @@ pub(crate) async fn long_log(binary: &Path, home: &Path, load: &Load) -> Result<
         }
         writer.close().await?;
         size = end;
+        drop_segments_from_cache(home)?;
         let (read_us, look_up_us) = look_around(&log, load, size).await?;
         let (peak_mb, mut restarts_ms) = (server.peak_bytes()? as f64 / 1e6, Vec::new());
         for _ in 0..RESTARTS {
@@ -90,6 +91,17 @@ pub(crate) async fn long_log(binary: &Path, home: &Path, load: &Load) -> Result<
     Ok(figures.collect())
 }
 
+/// The shorter log would fit the page cache, and the longer would not.
+fn drop_segments_from_cache(home: &Path) -> Result<()> {
+    for file in home.join("server/logs").read_dir()? {
+        let file = file?;
+        if file.file_name().to_string_lossy().starts_with("segment") {
+            rustix::fs::fadvise(std::fs::File::open(file.path())?, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+    }
+    Ok(())
+}
+
 /// The median times of reading a random record, and of finding another by its time.
 async fn look_around(log: &Log, load: &Load, size: u64) -> Result<(f64, f64)> {
     let (mut random, mut found, mut times_us) = (fastrand::Rng::with_seed(size), Vec::new(), [Vec::new(), Vec::new()]);
@@ -109,29 +121,35 @@ async fn look_around(log: &Log, load: &Load, size: u64) -> Result<(f64, f64)> {
     Ok(times_us.map(median).into())
 }
 
-pub(crate) async fn idle(binary: &Path, home: &Path) -> Result<Figures> {
+/// Each connection carries `sharing` subscribers.
+pub(crate) async fn idle(binary: &Path, home: &Path, sharing: usize) -> Result<Figures> {
     let (server, client) = start(binary, home).await?;
     let writer = client.create("quiet", NewLog::default()).await?.writer().await?;
     writer.append("first").await?;
     let (alone_percent, alone_bytes) = (busy_percent(&server).await?, server.peak_bytes()?);
 
     let subscribe = async |_| {
-        let mut reader = connect(home, &server)?.log("quiet").await?.read(Query::new().from(1).follow()).await?;
-        reader.next().await?;
-        anyhow::Ok(reader)
+        let (log, mut readers) = (connect(home, &server)?.log("quiet").await?, Vec::new());
+        for _ in 0..sharing {
+            readers.push_mut(log.read(Query::new().from(1).follow()).await?).next().await?;
+        }
+        anyhow::Ok(readers)
     };
-    let mut readers: Vec<_> = stream::iter(0..SUBSCRIBERS).map(subscribe).buffered(16).try_collect().await?;
+    let connections = SUBSCRIBERS / sharing;
+    let mut readers: Vec<_> = stream::iter(0..connections).map(subscribe).buffered(16).try_concat().await?;
     let (percent, peak_bytes) = (busy_percent(&server).await?, server.peak_bytes()?);
     writer.append("second").await?;
     for reader in &mut readers {
         ensure!(reader.next().await?.is_some_and(|record| record.n == 2), "a subscriber missed a record");
     }
-    Ok(vec![
+    let alone = [
         ("An idle server's peak memory, MB".into(), alone_bytes as f64 / 1e6, Some(AtMost(40.0))),
         ("Its time, % of a core".into(), alone_percent, Some(AtMost(1.0))),
-        (format!("Peak memory with {SUBSCRIBERS} idle subscribers, MB"), peak_bytes as f64 / 1e6, Some(AtMost(300.0))),
-        ("Its time then, % of a core".into(), percent, None),
-    ])
+    ];
+    let label = format!("Peak memory with {SUBSCRIBERS} idle subscribers on {connections} connections, MB");
+    let followed =
+        [(label, peak_bytes as f64 / 1e6, Some(AtMost(300.0))), ("Its time then, % of a core".into(), percent, None)];
+    Ok(alone.into_iter().filter(|_| sharing == 1).chain(followed).collect())
 }
 
 async fn busy_percent(server: &Process) -> Result<f64> {
