@@ -61,10 +61,13 @@ pub(crate) fn has_terminal() -> bool {
 pub(crate) fn secret(what: &str, is_new: bool) -> Outcome<Zeroizing<String>> {
     let unread = |error: io::Error| Failure::bad_input(format!("cannot read the {what}: {error}"));
     if !io::stdin().is_terminal() {
-        let line = io::stdin().lock().take(MAX_SECRET_BYTES + 2).lines().next().transpose().map_err(unread)?;
-        return match line.map(Zeroizing::new) {
-            Some(line) if line.len() as u64 <= MAX_SECRET_BYTES => Ok(line),
-            Some(_) => Err(Failure::bad_input(format!("the {what} is too long"))),
+        let mut line = Zeroizing::new(Vec::new());
+        io::stdin().lock().take(MAX_SECRET_BYTES + 3).read_until(b'\n', &mut line).map_err(unread)?;
+        if line.iter().filter(|byte| !b"\r\n".contains(byte)).count() as u64 > MAX_SECRET_BYTES {
+            return Err(Failure::bad_input(format!("the {what} is too long: more than {MAX_SECRET_BYTES} bytes")));
+        }
+        return match line.lines().next().transpose().map_err(unread)?.map(Zeroizing::new) {
+            Some(line) => Ok(line),
             None => Err(Failure::bad_input(format!(
                 "a {what} is needed\nhint: type it at a terminal, or pipe it to standard input"
             ))),

@@ -37,7 +37,7 @@ pub(crate) fn cannot_listen(option: &str, address: &str) -> impl Fn(io::Error) -
 
 /// Sets the process up to run for long.
 pub(crate) fn start(console: Console) -> Outcome {
-    limit_arenas();
+    tune_allocator();
     let level = match std::env::var("VINELOG_LOG").ok().filter(|level| !level.is_empty()) {
         Some(level) => level.parse().map_err(|_| Failure::bad_input("VINELOG_LOG is error, warn, info or debug"))?,
         None => LevelFilter::INFO,
@@ -49,13 +49,15 @@ pub(crate) fn start(console: Console) -> Outcome {
     Ok(())
 }
 
-/// glibc gives threads up to eight arenas a core. A cache that many threads fill then grows in each of them, and the
-/// process takes several times the memory that it uses.
+/// glibc gives threads up to eight arenas a core, and comes to keep freed blocks of up to 32 MiB in them. With caches that many
+/// threads fill, password checks and long messages, the process would take several times the memory that it uses.
 #[allow(unsafe_code)]
-fn limit_arenas() {
+fn tune_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` takes no pointer, and sets this limit under the allocator's own lock.
+    // SAFETY: `mallopt` takes no pointer, and sets these limits under the allocator's own lock.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 4);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }

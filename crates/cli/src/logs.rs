@@ -50,6 +50,7 @@ pub(crate) async fn info(log: &Log, console: Console) -> Outcome {
         ("meta", json!(metadata.meta).to_string()),
         ("verifier key", log.verifier_key()),
     ];
+    lines.extend(info.severed.then(|| ("damage", "later records are damaged on the server's disk".to_owned())));
     if let Some(is_closed) = info.closed {
         let name = |user: &Option<String>| user.clone().unwrap_or_else(|| "(removed)".to_owned());
         let writer = name(&info.writer) + if is_closed { "; the log is closed" } else { "" };

@@ -20,9 +20,18 @@ pub(crate) async fn serve(args: Serve) -> Outcome {
     if args.capacity.zip(args.kv_capacity).is_some_and(|(all, values)| values > all) {
         return Err(Failure::bad_input("--kv-capacity is a part of --capacity, and cannot be larger"));
     }
+    if !args.advertise.is_empty() {
+        vinelog_server::check_addresses(&args.advertise).map_err(Failure::bad_input)?;
+    }
     let (home, path) = (Home::from_env()?, data_folder(args.data.clone())?);
     let name = args.name.as_deref().map(server_name).transpose()?;
-    let invite = args.join.as_deref().map(Invitation::parse).transpose().map_err(Failure::bad_input)?;
+    let invite =
+        args.join.as_deref().map(Invitation::parse).transpose().map_err(|error| match DataDir::is_founded(&path) {
+            true => Failure::bad_input(
+                "--join has no whole invite\nhint: this server has joined already; start it without --join",
+            ),
+            false => Failure::bad_input(error),
+        })?;
     let joining = invite.map(|invite| Joining { invite, name: name.clone(), is_router: args.router });
     if !DataDir::is_founded(&path) && joining.is_none() {
         home.check_network(None)?;

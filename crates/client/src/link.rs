@@ -322,7 +322,11 @@ impl Backoff {
 }
 
 pub(crate) fn unreachable(address: &str, error: &io::Error) -> Error {
-    Error::Unreachable(format!("cannot reach {address}: {error}\nhint: check that `vinelog serve` is running there"))
+    let hint = match error.kind() {
+        io::ErrorKind::UnexpectedEof => "it hung up at once, as a server does that has too many connections",
+        _ => "check that `vinelog serve` is running there",
+    };
+    Error::Unreachable(format!("cannot reach {address}: {error}\nhint: {hint}"))
 }
 
 /// A server's words, without what could take over a terminal.

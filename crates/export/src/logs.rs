@@ -28,6 +28,8 @@ pub struct LogJson {
     pub size: u64,
     /// The number of the oldest record that is kept.
     pub first: u64,
+    /// Whether the server had later records, which damage has cut off.
+    pub severed: bool,
     /// `"all"`, `{"seconds":…}` or `{"bytes":…}`.
     #[schema(value_type = Value)]
     keep: Retention,
@@ -94,6 +96,7 @@ impl LogJson {
             summary: log.into(),
             size: info.size,
             first: info.first,
+            severed: info.is_severed,
             keep: log.metadata().keep,
             owner: people.as_ref().and_then(|people| people.owner.clone()),
             writer: people.as_ref().and_then(|people| people.writer.clone()),

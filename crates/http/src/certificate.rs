@@ -68,9 +68,10 @@ fn read([chain, key]: &[PathBuf; 2]) -> Result<TlsAcceptor, String> {
     let unread = |file: &Path, what: &str, cause: &dyn std::fmt::Display| {
         format!("{} is no {what} in PEM: {cause}", file.display())
     };
-    let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let text = |file: &Path, what| vinelog_disk::read_credentials(file).map_err(|cause| unread(file, what, &cause));
+    let certificates = CertificateDer::pem_slice_iter(&text(chain, "certificate")?).collect::<Result<Vec<_>, _>>();
     let certificates = certificates.map_err(|cause| unread(chain, "certificate", &cause))?;
-    let secret = PrivateKeyDer::from_pem_file(key)
+    let secret = PrivateKeyDer::from_pem_slice(&text(key, "private key")?)
         .map_err(|cause| unread(key, "private key", &cause) + "\nhint: give a key file that has no passphrase")?;
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()

@@ -132,7 +132,7 @@ pub enum ImportError {
          hint: format the column as yyyy-mm-dd hh:mm:ss and export it again, or pass --no-time"
     )]
     SerialDate(Cell),
-    #[error("{0} is outside the times a log can hold (1677-09-21 to 2262-04-11)\nhint: correct or delete the line")]
+    #[error("{0} is outside the times a log can hold (the years 1678 to 2261)\nhint: correct or delete the line")]
     TimeOutOfRange(Cell),
     #[error(
         "{0} has no time zone\n\

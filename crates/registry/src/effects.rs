@@ -21,7 +21,7 @@ pub(crate) fn facts(change: &Change, id: Id) -> Result<Vec<Fact>> {
         Op::Found { reader, server_name, server: server_key, server_reader } => {
             let Founding { main, admin, server } = Founding::of(id);
             out.entry(admin, format!("admin@{MAIN_REGISTRY}"), None)?;
-            out.device(&admin, Device { key, reader, first: key, label: String::new() });
+            out.device(&admin, Device { key, reader, first: key, label: "founder".to_owned() });
             out.server(server, server_name, server_key, server_reader, true)?;
             for (registry, name) in [(id, GV), (main, MAIN_REGISTRY)] {
                 out.group(registry.of(Kind::Group, id), format!("{name}@{GV}"), admin, &[server])?;

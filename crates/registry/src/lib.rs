@@ -37,6 +37,7 @@ pub use placement::{Health, Outlook, Placement, Rewind, Step, choose_voters};
 pub use proof::{Proved, Record, prove, records};
 pub use question::{Answer, Claim, Question, Sought, Target};
 pub use roster::{Holding, Roster, Server};
+pub use servers::check_addresses;
 pub use view::{Fact, Memory, Rows, View};
 
 /// The registry that describes all registries and servers.

@@ -116,7 +116,8 @@ fn check_others_stay(view: &View<'_>, leaving: &[Ref]) -> Result<Roster> {
     require(stays, Refusal::NotAllowed, "the last server that stores cannot be removed").map(|()| roster)
 }
 
-fn check_addresses(addresses: &[String]) -> Result<()> {
+/// Fails unless a server can announce these.
+pub fn check_addresses(addresses: &[String]) -> Result<()> {
     let message = format!("a server has from 1 to {MAX_ADDRESSES} addresses");
     require((1..=MAX_ADDRESSES).contains(&addresses.len()), Refusal::Invalid, message)?;
     addresses.iter().try_for_each(|address| check_text(address, "an address"))

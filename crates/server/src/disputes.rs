@@ -122,7 +122,7 @@ impl Node {
             return None;
         }
         let name = survey.roster.name_of(&best);
-        tracing::warn!("log {} lost a majority of its replicas, and goes on from the {size} records on {name}", at.id);
+        tracing::warn!("log {} lost a majority of its replicas, and goes on from record {size} on {name}", at.id);
         let others =
             placement.members().copied().filter(|server| *server != best && survey.roster.server(server).is_some());
         Some(placement.then(|new| {

@@ -101,6 +101,9 @@ impl DataDir {
             let refusal = match timeout(ANSWER_TIMEOUT, enlist).await {
                 Ok(Ok(outcome)) => match outcome? {
                     Some(roster) => {
+                        if old.is_some() {
+                            tracing::warn!("the invite is a new one, so this server has a new key and is refilled");
+                        }
                         return self
                             .enter(Charter::new(identity, invite.network, Some(invite.change), is_remote), &roster);
                     }

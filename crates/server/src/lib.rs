@@ -14,6 +14,7 @@ mod logs;
 mod mail;
 mod member;
 mod memo;
+mod memory;
 mod metrics;
 mod news;
 mod node;
@@ -50,7 +51,7 @@ pub use join::Joining;
 pub use listen::bind;
 pub use mail::Programs;
 pub use vinelog_overlay::discover;
-pub use vinelog_registry::Invitation;
+pub use vinelog_registry::{Invitation, check_addresses};
 
 use crate::news::News;
 use crate::node::{Node, Parts};

@@ -15,6 +15,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::body::Body;
@@ -41,20 +42,23 @@ use crate::mail::{MailService, Programs};
 use crate::node::Node;
 use crate::registry::RegistryService;
 use crate::replicas::PeersService;
-use crate::route;
 use crate::status::NetworkService;
 use crate::values::ValuesService;
 use crate::writes::WritesService;
+use crate::{memory, route};
 
 const SERVICES: [&str; 7] = ["Logs", "Registry", "Writes", "Values", "Mail", "Network", "Peers"];
 const MAX_CONNECTIONS: u64 = 50_000;
 /// The descriptors that connections leave for the stores.
 const RESERVED_FILES: u64 = 116;
+/// Idle connections then take less than half of the memory.
+const MEMORY_FOR_EACH_BYTES: u64 = 100 << 10;
 const MAX_STREAMS: u32 = 4096;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(60);
 /// Most requests show whose a connection is. One that has made none of those by then is looked up.
 const IDENTIFY_AFTER: Duration = Duration::from_secs(1);
 
@@ -87,8 +91,9 @@ pub(crate) async fn serve(
     node: Arc<Node>,
     stop: impl Future<Output = ()>,
 ) {
-    let (acceptor, limit) = (TlsAcceptor::from(tls::server_config(key)), connection_limit());
-    let (bounds, open) = (Bounds::new(limit as u64), node.meters.connections.clone());
+    let memory_bytes = memory::limit_bytes();
+    let (acceptor, limit) = (TlsAcceptor::from(tls::server_config(key)), connection_limit(memory_bytes));
+    let (bounds, open) = (Bounds::new(limit as u64, memory_bytes), node.meters.connections.clone());
     let gate = Gate { bounds, places: Arc::new(Semaphore::new(limit)), open };
     let serve = |socket, _, account| connection(socket, account, acceptor.clone(), node.clone(), gate.places.clone());
     let serve_programs = async {
@@ -111,7 +116,7 @@ impl Gate {
         stop: impl Future<Output = ()>,
         serve: impl Fn(TcpStream, IpAddr, Arc<Account>) -> F,
     ) {
-        let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
+        let (mut connections, mut stop, mut quiet_until) = (JoinSet::new(), pin!(stop), Instant::now());
         loop {
             tokio::select! {
                 () = &mut stop => return connections.shutdown().await,
@@ -124,7 +129,11 @@ impl Gate {
                             let served = serve(socket, address.ip(), account);
                             connections.spawn(async move { (served.await, place).0 });
                         }
-                        None => tracing::debug!("refused {address}: too many connections are open"),
+                        None if Instant::now() < quiet_until => {}
+                        None => {
+                            tracing::warn!("refusing connections, as from {address}: {} are open", self.open.get());
+                            quiet_until = Instant::now() + WARN_EVERY;
+                        }
                     },
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
@@ -136,8 +145,9 @@ impl Gate {
     }
 }
 
-fn connection_limit() -> usize {
-    vinelog_http::open_files_limit().saturating_sub(RESERVED_FILES).clamp(8, MAX_CONNECTIONS) as usize
+fn connection_limit(memory_bytes: u64) -> usize {
+    let by_files = vinelog_http::open_files_limit().saturating_sub(RESERVED_FILES);
+    by_files.min(memory_bytes / MEMORY_FOR_EACH_BYTES).clamp(8, MAX_CONNECTIONS) as usize
 }
 
 /// An idle connection keeps this future, so what it needs only at the start is boxed.
@@ -161,7 +171,8 @@ async fn route_or_greet(
     node: &Arc<Node>,
     places: Arc<Semaphore>,
 ) -> Option<Box<TlsStream<TcpStream>>> {
-    let onward = tokio::time::timeout(HANDSHAKE_TIMEOUT, route::onward(&mut socket, node)).await.ok()?.ok()?;
+    let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+    let onward = timeout_at(deadline, route::onward(&mut socket, node)).await.ok()?.ok()?;
     if let Some(onward) = onward {
         if let Ok(_second_place) = places.try_acquire()
             && account.route()
@@ -170,7 +181,7 @@ async fn route_or_greet(
         }
         return None;
     }
-    tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await.ok()?.ok().map(Box::new)
+    timeout_at(deadline, acceptor.accept(socket)).await.ok()?.ok().map(Box::new)
 }
 
 async fn serve_requests(stream: Box<TlsStream<TcpStream>>, account: Arc<Account>, node: Arc<Node>) {

@@ -89,9 +89,8 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, 
 impl Node {
     /// Completes when this server would no longer hear of all of a registry's logs, so that a watcher goes to another.
     async fn cut_off_from(&self, registry: &str) -> Status {
-        let mut roster = self.registrar.watch_roster();
         loop {
-            let _ = roster.wait_for(|roster| roster.servers.len() > 1).await;
+            self.registrar.wait_for_others().await;
             tokio::time::sleep(CUT_OFF_AFTER / 4).await;
             let Some(id) = self.roster().registry_named(registry).map(|holding| holding.id) else { continue };
             if !self.registrar.holds(&id) || self.registrar.age(&id).is_none_or(|age| age > CUT_OFF_AFTER) {

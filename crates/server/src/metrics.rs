@@ -103,7 +103,7 @@ impl Node {
         if reading.stale.is_some() || reading.value.is_err() {
             return Err("cut off: no majority of the network's servers answers".to_owned());
         }
-        let stores = self.roster().server(&self.key).is_some_and(|server| server.stores);
+        let stores = self.roster().stores(&self.key);
         if stores && self.is_disk_full() { Err("the disk is full".to_owned()) } else { Ok(()) }
     }
 }

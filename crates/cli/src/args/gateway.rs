@@ -135,7 +135,7 @@ pub(crate) struct MaxAge(pub(crate) Option<Duration>);
 pub(crate) struct Aggregate {
     /// The log of results, which is made if need be
     pub(crate) out: String,
-    /// The logs to read
+    /// The logs to read; repeat it for more
     #[arg(long, value_name = "PATTERN", required = true)]
     pub(crate) from: Vec<String>,
     /// Match the patterns against this user's logs

@@ -25,7 +25,7 @@ Environment:
   VINELOG_SERVER         The same as --server
   VINELOG_MDNS           With `off`, neither look for servers on the local network nor answer there
   VINELOG_JOURNAL_LIMIT  What may wait offline for each log [default: 256MB]
-  VINELOG_LOG            What a command that serves logs: error, warn, info or debug [default: info]
+  VINELOG_LOG            The level of diagnostics: error, warn, info or debug [default: info]
   VINELOG_MQTT_PASSWORD  The password for `bridge mqtt`
   VINELOG_PASSPHRASE     The passphrase for `key backup` and `key restore`
 
@@ -43,7 +43,7 @@ pub(crate) struct Cli {
     /// Use only these servers, and reach all others through them
     #[arg(long, global = true, value_name = "HOST:PORT[,…]", display_order = 100)]
     pub(crate) server: Option<String>,
-    /// Print one JSON object a line; a command that serves logs in that form
+    /// Print results and diagnostics as one JSON object a line
     #[arg(long, global = true, display_order = 100)]
     pub(crate) json: bool,
 }

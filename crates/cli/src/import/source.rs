@@ -1,7 +1,7 @@
 //! A file that was checked, and can no longer change.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use vinelog_import::{ImportError, Options, Plan, Row, TimeColumns};
@@ -10,6 +10,9 @@ use super::growing;
 use crate::args::Import;
 use crate::console;
 use crate::failure::{Failure, Outcome};
+
+/// Input with no line end in this much is too long in any encoding, and is not copied until the disk is full.
+const ENDLESS_LINE_BYTES: usize = 20 << 20;
 
 pub(super) struct Source {
     pub(super) path: PathBuf,
@@ -29,7 +32,12 @@ impl Source {
             )),
         };
         let mut copy = tempfile::tempfile().map_err(uncopied)?;
-        let length_bytes = io::copy(&mut input, &mut copy).map_err(uncopied)?;
+        let mut start = Vec::new();
+        input.by_ref().take(ENDLESS_LINE_BYTES as u64).read_to_end(&mut start).map_err(uncopied)?;
+        if start.len() == ENDLESS_LINE_BYTES && !start.contains(&b'\n') && !start.contains(&b'\r') {
+            return Err(Failure::bad_input(format!("{}: line 1 is longer than 4 MiB", path.display())));
+        }
+        let length_bytes = io::copy(&mut io::Cursor::new(start).chain(input), &mut copy).map_err(uncopied)?;
         let whole_bytes = growing::whole_lines_bytes(&copy, length_bytes).map_err(uncopied)?;
         if whole_bytes < length_bytes && growing::has_writer(&path) {
             console::tell("note", "a program is still writing the last line, so it is left for the next import");

@@ -33,7 +33,8 @@ pub struct User {
     env: Vec<(&'static str, String)>,
     /// The process in whose network namespace its commands run.
     host: Option<u32>,
-    open_files: Option<u32>,
+    /// An option of `prlimit`.
+    limit: Option<String>,
 }
 
 #[derive(Debug)]
@@ -148,7 +149,7 @@ impl Deref for Net {
 
 impl User {
     pub fn at(home: impl Into<PathBuf>) -> Self {
-        Self { home: home.into(), env: Vec::new(), host: None, open_files: None }
+        Self { home: home.into(), env: Vec::new(), host: None, limit: None }
     }
 
     pub fn through(&self, address: &str) -> Self {
@@ -160,7 +161,11 @@ impl User {
     }
 
     pub fn with_open_files(&self, count: u32) -> Self {
-        Self { open_files: Some(count), ..self.clone() }
+        Self { limit: Some(format!("--nofile={count}")), ..self.clone() }
+    }
+
+    pub fn with_memory(&self, bytes: usize) -> Self {
+        Self { limit: Some(format!("--data={bytes}")), ..self.clone() }
     }
 
     pub fn with(&self, variable: &'static str, value: &str) -> Self {
@@ -187,8 +192,8 @@ impl User {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let binary = env!("CARGO_BIN_EXE_vinelog");
-        let mut command = on_host(self.host, if self.open_files.is_some() { "prlimit" } else { binary });
-        command.args(self.open_files.iter().flat_map(|count| [format!("--nofile={count}"), binary.to_owned()]));
+        let mut command = on_host(self.host, if self.limit.is_some() { "prlimit" } else { binary });
+        command.args(self.limit.iter().flat_map(|limit| [limit, binary]));
         command
             .args(args)
             .env_clear()

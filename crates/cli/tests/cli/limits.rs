@@ -170,3 +170,55 @@ async fn readers_that_stall_cost_bounded_memory_and_delay_nobody() {
         assert_eq!(stalled[0].next().await.unwrap().unwrap().n, n);
     }
 }
+
+#[test]
+fn each_size_is_taken_at_its_limit_and_refused_just_past_it() {
+    let net = Net::start();
+    net.ok(&["create", "log"]);
+    net.ok(&["append", "log", "1"]);
+    let text: fn(usize) -> String = |bytes| "n".repeat(bytes);
+    let number: fn(usize) -> String = |count| count.to_string();
+    let seconds: fn(usize) -> String = |count| format!("{count}s");
+    let cases: [(&[&str], _, _); 7] = [
+        (&["create"], text, 255),
+        (&["read", "log", "--cursor"], text, 255),
+        (&["kv", "put", "--ttl", "1m", "--file", "/dev/null"], text, 1024),
+        (&["mail", "send", "admin", "--file", "/dev/null", "--token"], text, 255),
+        (&["user", "set", "admin", "--contact"], text, 1024),
+        (&["user", "set", "admin", "--weight"], number, 1000),
+        (&["user", "add", "ann", "--expires"], seconds, 365 * 86_400),
+    ];
+    for (args, spell, limit) in cases {
+        net.run(&[args, &[&spell(limit + 1)]].concat()).expect(2);
+        net.ok(&[args, &[&spell(limit)]].concat());
+    }
+    net.pipe(&["user", "passwd"], text(1024)).expect(0);
+    net.pipe(&["user", "passwd"], text(1025)).expect(2).saying("1024");
+    net.pipe(&["user", "passwd"], "\u{e9}".repeat(3000)).expect(2).saying("too long");
+}
+
+#[test]
+fn endless_files_and_too_many_addresses_are_refused_at_once() {
+    let net = Net::start();
+    net.ok(&["create", "log"]);
+    net.fails(&["import", "log", "/dev/zero"], 2, "longer than 4 MiB");
+    net.fails(&["gateway", "--listen", "127.0.0.1:0", "--cert", "/dev/zero"], 2, "longer than 4 MiB");
+    net.fails(&["bridge", "mqtt", "mqtts://127.0.0.1:1", "--in", "a", "--ca", "/dev/zero"], 2, "longer than 4 MiB");
+    let addresses = |count| (1..=count).map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
+    net.newcomer("nine").fails(&["serve", "--listen", "127.0.0.1:0", "--advertise", &addresses(9)], 2, "1 to 8");
+    let eight = net.newcomer("eight").spawn(&["serve", "--listen", "127.0.0.1:0", "--advertise", &addresses(8)]);
+    assert!(eight.line().starts_with("ready"));
+}
+
+#[test]
+fn a_server_with_little_memory_refuses_long_messages_that_it_has_no_room_for() {
+    let net = Net::unstarted();
+    let server = net.with_memory(512 * MIB).spawn(&["serve", "--listen", &net.address]);
+    server.line();
+    let body = net.file("body", vec![0xff; 25 * MIB]);
+    let sends: Vec<_> = (0..12).map(|_| net.spawn(&["mail", "send", "admin", "--file", &body])).collect();
+    let codes: Vec<_> = sends.into_iter().map(|send| send.wait().code.unwrap()).collect();
+    assert!(codes.iter().all(|code| [0, 6].contains(code)), "{codes:?}");
+    net.ok(&["mail", "send", "admin", "--file", &body]);
+    server.terminate().expect(0);
+}

@@ -242,4 +242,5 @@ fn a_log_whose_end_is_lost_has_no_newest_record() {
     });
     user.fails(&["prove", "log", "-1"], 3, "the rest of the log is damaged");
     user.ok(&["prove", "log", "3"]);
+    assert_eq!([user, &net.admin].map(|home| home.json(&["info", "log"])[0]["severed"].clone()), [true, false]);
 }

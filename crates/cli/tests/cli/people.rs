@@ -231,3 +231,16 @@ fn invites_end_with_their_makers_rights() {
     invites.iter().for_each(|invite| net.newcomer("kept").fails(&["join", invite], 5, "no longer has the right"));
     net.newcomer("hire").ok(&["join", &net.ok(&["user", "invite", "hire"])]);
 }
+
+#[test]
+fn the_memory_of_password_checks_is_given_back() {
+    let net = Net::start();
+    let users: Vec<_> = (0..12).map(|number| (format!("user{number}"), net.member(&format!("user{number}")))).collect();
+    users.iter().for_each(|(_, user)| drop(user.pipe(&["user", "passwd"], "open sesame\n").expect(0)));
+    let before = net.server().resident_bytes();
+    let checks: Vec<_> = users.iter().map(|(name, user)| user.spawn(&["user", "auth", name])).collect();
+    checks.iter().for_each(|check| check.write("open sesame\n"));
+    checks.into_iter().for_each(|check| drop(check.wait().expect(0)));
+    let grown = net.server().resident_bytes().saturating_sub(before);
+    assert!(grown < 19 << 20, "{grown}");
+}

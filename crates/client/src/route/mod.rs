@@ -235,8 +235,7 @@ impl Tour<'_> {
                 }
                 Whom::Storing(registry) => {
                     let (entry, holders) = (client.entry().await?.key, roster.holders(&registry));
-                    let is_more =
-                        roster.server(&entry).is_some_and(|server| server.stores) && !holders.contains(&entry);
+                    let is_more = roster.stores(&entry) && !holders.contains(&entry);
                     Ok(holders.iter().copied().chain(is_more.then_some(entry)).collect())
                 }
                 Whom::Registry(id) => {

@@ -4,7 +4,7 @@ use borsh::BorshDeserialize;
 use vinelog_core::PublicKey;
 use vinelog_fair::{Allowance, Terms};
 use vinelog_proto::v1;
-use vinelog_registry::{Id, Kind, Op, Ref, Roster};
+use vinelog_registry::{Kind, Op, Ref, Roster};
 
 use crate::link::Channel;
 use crate::registry::other_answer;
@@ -64,7 +64,7 @@ impl Client {
         let mut users = Vec::new();
         for usage in &reply.clients {
             let client = vinelog_fair::Client::try_from_slice(&usage.client).map_err(|_| other_answer())?;
-            let at = Id(client.user).of(Kind::User, Id(client.registry));
+            let at = Ref::from(client);
             users.push((self.name_at(at).await?.unwrap_or_else(|| at.id.to_string()), Usage::read(usage, &roster)?));
         }
         Ok(users)

@@ -76,7 +76,8 @@ impl Broker {
             ));
         }
         let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|error| Error::BadInput(format!("{}: {error}", path.display())))
+            vinelog_disk::read_credentials(path)
+                .map_err(|error| Error::BadInput(format!("{}: {error}", path.display())))
         };
         let own = login.certificate.map(|(chain, key)| Ok::<_, Error>((read(&chain)?, read(&key)?))).transpose()?;
         let transport = match (has_tls, &login.ca) {

@@ -126,7 +126,7 @@ impl Line {
     pub(super) async fn start_tls(mut self) -> io::Result<Self> {
         self.flush().await?;
         let stream = timeout(self.patience(), self.door.tls.accept(self.stream.into_inner())).await??;
-        Ok(Self { has_tls: true, ..Self::new(stream, self.door) })
+        Ok(Self { has_tls: true, deadline: self.deadline, ..Self::new(stream, self.door) })
     }
 
     pub(super) async fn close(mut self) -> io::Result<()> {

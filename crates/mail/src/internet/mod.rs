@@ -12,7 +12,7 @@ use vinelog_registry::mail::{Found, Letter, Listed, MessageId};
 
 pub use line::Door;
 pub use pop3::serve as serve_pop3;
-pub use present::{host, present};
+pub use present::{host, present, presented_bytes};
 pub use smtp::serve as serve_smtp;
 
 /// Why the server will not do something.

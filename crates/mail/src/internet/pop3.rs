@@ -29,7 +29,10 @@ pub async fn serve<D: Desk>(
     let (mut line, mut maildrop, mut name, mut failures) = (Line::new(stream, door), None::<Maildrop<D>>, None, 0);
     line.say("+OK Vinelog");
     while failures < MAX_FAILURES {
-        let command = line.command().await?.unwrap_or_default();
+        let Some(command) = line.command().await? else {
+            line.say("-ERR The line is too long");
+            continue;
+        };
         let command = str::from_utf8(without_end(&command)).unwrap_or_default();
         let (verb, argument) = command.split_once(' ').unwrap_or((command, ""));
         let answer = match (&*verb.to_ascii_uppercase(), &mut maildrop) {

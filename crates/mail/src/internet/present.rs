@@ -9,23 +9,35 @@ const BASE64_LINE_BYTES: usize = 57;
 /// RFC 2047 allows 75 characters for an encoded word.
 const WORD_BYTES: usize = 45;
 const MAX_SUBJECT_CHARS: usize = 60;
-/// With its CR.
-const MAX_LINE_BYTES: usize = 999;
+/// Without its end.
+const MAX_LINE_BYTES: usize = 998;
 
 /// The trace headers, and then the body if it is a message, or else a message that has it. Each line ends in CRLF.
 pub fn present(id: MessageId, envelope: &Envelope, body: &[u8]) -> Vec<u8> {
+    let mut all = Vec::with_capacity(envelope.presented_bytes as usize);
+    write(id, envelope, body, |part| all.extend_from_slice(part));
+    all
+}
+
+/// The length of that.
+pub fn presented_bytes(id: MessageId, envelope: &Envelope, body: &[u8]) -> usize {
+    let mut bytes = 0;
+    write(id, envelope, body, |part| bytes += part.len());
+    bytes
+}
+
+fn write(id: MessageId, envelope: &Envelope, body: &[u8], mut out: impl FnMut(&[u8])) {
     let date = super::timestamp(envelope.time_us).strftime("%a, %d %b %Y %H:%M:%S +0000");
     let sender = if envelope.form.is_notice() { String::new() } else { address(&envelope.from) };
     let with = if envelope.form == Form::Internet { " with ESMTPA" } else { "" };
     let server = envelope.server.rsplit_once('@').map_or(&*envelope.server, |(name, _)| name);
-    let mut out =
-        format!("Return-Path: <{sender}>\r\nReceived: by {}{with} id {id};\r\n\t{date}\r\n", host(server)).into_bytes();
+    out(format!("Return-Path: <{sender}>\r\nReceived: by {}{with} id {id};\r\n\t{date}\r\n", host(server)).as_bytes());
     if is_message(envelope.form, body) {
         for line in body.split_inclusive(|byte| *byte == b'\n') {
-            out.extend_from_slice(without_end(line));
-            out.extend_from_slice(b"\r\n");
+            out(without_end(line));
+            out(b"\r\n");
         }
-        return out;
+        return;
     }
     let text = str::from_utf8(body).ok().filter(|text| !text.contains('\0'));
     let subject = match envelope.form {
@@ -41,23 +53,19 @@ pub fn present(id: MessageId, envelope: &Envelope, body: &[u8]) -> Vec<u8> {
     let head = format!(
         "From: {from}\r\nTo: {to}\r\nDate: {date}\r\nSubject: {subject}\r\nMessage-ID: <{id}@vinelog>\r\n{automatic}"
     );
-    out.extend_from_slice(head.as_bytes());
-    out.extend_from_slice(b"MIME-Version: 1.0\r\n");
+    out(head.as_bytes());
+    out(b"MIME-Version: 1.0\r\n");
     if text.is_some() {
-        out.extend_from_slice(
-            b"Content-Type: text/plain; charset=utf-8\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n",
-        );
+        out(b"Content-Type: text/plain; charset=utf-8\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n");
         // Line ends are encoded too, and all that are added are soft, so that decoding gives the very same bytes.
         for line in body.split_inclusive(|byte| *byte == b'\n') {
             let options = Options::default().input_mode(InputMode::Binary).line_length_limit(75);
-            out.extend_from_slice((quoted_printable::encode_with_options(line, options) + "=\r\n").as_bytes());
+            out((quoted_printable::encode_with_options(line, options) + "=\r\n").as_bytes());
         }
     } else {
-        out.extend_from_slice(b"Content-Type: application/octet-stream\r\nContent-Transfer-Encoding: base64\r\n\r\n");
-        body.chunks(BASE64_LINE_BYTES)
-            .for_each(|line| out.extend_from_slice((BASE64_STANDARD.encode(line) + "\r\n").as_bytes()));
+        out(b"Content-Type: application/octet-stream\r\nContent-Transfer-Encoding: base64\r\n\r\n");
+        body.chunks(BASE64_LINE_BYTES).for_each(|line| out((BASE64_STANDARD.encode(line) + "\r\n").as_bytes()));
     }
-    out
 }
 
 pub(super) fn without_end(line: &[u8]) -> &[u8] {
@@ -86,7 +94,10 @@ fn is_message(form: Form, body: &[u8]) -> bool {
         Form::Internet => !names.is_empty(),
         Form::Opaque => {
             (has("mime-version") || has("content-type") || (has("from") && (has("date") || has("subject"))))
-                && body.split(|byte| *byte == b'\n').all(|line| line.len() <= MAX_LINE_BYTES && !line.contains(&0))
+                && body
+                    .split_inclusive(|byte| *byte == b'\n')
+                    .map(without_end)
+                    .all(|line| line.len() <= MAX_LINE_BYTES && !line.contains(&0))
         }
         Form::Return(_) | Form::Report => false,
     }
@@ -143,7 +154,8 @@ mod tests {
             (" From: a\n", false, false),
             ("\nFrom: a\nSubject: b\n", false, false),
             ("", false, false),
-            (&format!("Content-Type: a/b\n\n{:1000}", ""), false, true),
+            (&format!("Content-Type: a/b\n\n{:998}\r\n", ""), true, true),
+            (&format!("Content-Type: a/b\n\n{:999}\n", ""), false, true),
         ] {
             let found = [Form::Opaque, Form::Internet].map(|form| is_message(form, body.as_bytes()));
             assert_eq!(found, [from_a_client, from_a_program], "{body:?}");

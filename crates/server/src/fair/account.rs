@@ -20,6 +20,9 @@ use crate::listen::CONNECTION_WINDOW_BYTES;
 /// One connection too many stays for this long, so that its client is told why it is closed.
 const SURPLUS_LINGER: Duration = Duration::from_millis(500);
 const MAX_CONNECTIONS_EACH: u64 = 16_384;
+/// A client may have this part of the server's memory, since a message is copied on its way, but always room for the longest.
+const MEMORY_PARTS: u64 = 5;
+const MIN_MEMORY_EACH_BYTES: u64 = 96 << 20;
 const MAX_MEMORY_EACH_BYTES: u64 = 512 << 20;
 /// Most of what is counted is only what could come to be held, so all together may have far more than there is.
 const MAX_MEMORY_BYTES: u64 = 64 << 30;
@@ -64,15 +67,13 @@ pub(crate) struct Account {
 pub(super) struct Window(Arc<Account>);
 
 impl Bounds {
-    pub(crate) fn new(connections: u64) -> Self {
+    pub(crate) fn new(connections: u64, memory_bytes: u64) -> Self {
+        let each_bytes = (memory_bytes / MEMORY_PARTS).clamp(MIN_MEMORY_EACH_BYTES, MAX_MEMORY_EACH_BYTES);
         let stock = |capacity, each| {
             let each = Terms { user: Allowance { weight: 1, cap: Some(each) }, ..Terms::default() };
             Arc::new(Stock { capacity, each, ledger: Mutex::default() })
         };
-        Self {
-            connections: stock(connections, MAX_CONNECTIONS_EACH),
-            memory: stock(MAX_MEMORY_BYTES, MAX_MEMORY_EACH_BYTES),
-        }
+        Self { connections: stock(connections, MAX_CONNECTIONS_EACH), memory: stock(MAX_MEMORY_BYTES, each_bytes) }
     }
 
     /// The account of a new connection, unless its address has too many that are not yet known.

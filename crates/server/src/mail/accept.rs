@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Status;
 use vinelog_fair::Client;
-use vinelog_mail::internet::present;
+use vinelog_mail::internet::presented_bytes;
 use vinelog_mail::notice::Notice;
 use vinelog_mail::{Plan, Verdict};
 use vinelog_proto::v1::Reason;
@@ -150,6 +150,6 @@ impl Node {
 }
 
 fn letter(id: MessageId, envelope: Envelope, body: Vec<u8>) -> Arc<Letter> {
-    let presented_bytes = present(id, &envelope, &body).len() as u32;
+    let presented_bytes = presented_bytes(id, &envelope, &body) as u32;
     Arc::new(Letter { envelope: Envelope { presented_bytes, ..envelope }, body })
 }

@@ -18,7 +18,7 @@ use borsh::BorshDeserialize;
 use parking_lot::Mutex;
 use tonic::Status;
 use vinelog_core::value::{Author, Key};
-use vinelog_core::{FORMAT_VERSION, PublicKey, encode};
+use vinelog_core::{FORMAT_VERSION, Invalid, PublicKey, encode};
 use vinelog_kv::{Circle, ExpiryClock, Now, Shelf};
 use vinelog_proto::v1::Reason;
 use vinelog_registry::Health;
@@ -57,8 +57,11 @@ impl Values {
         open: impl FnOnce(Now) -> io::Result<(Shelf, T)>,
     ) -> io::Result<(Self, T)> {
         let (clock_path, wall_ms) = (folder.join(CLOCK_FILE), mark.wall_ms as u64);
-        let saved = std::fs::read(&clock_path).ok().and_then(|bytes| <(u8, ExpiryClock)>::try_from_slice(&bytes).ok());
-        let saved = saved.filter(|(version, _)| *version == FORMAT_VERSION).map(|(_, clock)| clock);
+        let bytes = std::fs::read(&clock_path).unwrap_or_default();
+        if let Some(version) = bytes.first().filter(|version| **version > FORMAT_VERSION) {
+            return Err(io::Error::other(Invalid::Newer { what: "the clock file", version: (*version).into() }));
+        }
+        let saved = <(u8, ExpiryClock)>::try_from_slice(&bytes).ok().map(|(_, clock)| clock);
         let mut clock = saved.unwrap_or(ExpiryClock::new(mark.age_ms, wall_ms));
         let (shelf, rest) = open(clock.now(mark.age_ms, wall_ms))?;
         let values = Self {
