@@ -16,6 +16,13 @@ pub struct Now {
     pub ceiling_ms: u64,
 }
 
+impl Now {
+    /// By the wall clock, leaving out a jump that is still doubted.
+    pub fn believed_ms(&self) -> u64 {
+        if self.floor_ms < self.wall_ms { self.floor_ms } else { self.ceiling_ms }
+    }
+}
+
 /// Compares the wall clock with a steady one, and believes a jump only once it has stood for a day.
 #[derive(Debug, Clone, Copy, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct ExpiryClock {

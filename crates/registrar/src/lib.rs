@@ -20,7 +20,7 @@ mod types;
 mod wire;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use borsh::BorshDeserialize;
@@ -83,6 +83,7 @@ pub struct Registrar {
     order: tokio::sync::RwLock<()>,
     admitting: Semaphore,
     under_way: Arc<Semaphore>,
+    believed_ms: OnceLock<Box<dyn Fn() -> i64 + Send + Sync>>,
     /// `None` unless the registrar is started.
     tasks: Mutex<Option<JoinSet<()>>>,
 }
@@ -112,6 +113,11 @@ impl Registrar {
             }
             self.spawn(self.clone().tend(replica));
         }
+    }
+
+    /// Gives it the wall clock without the jumps that are still doubted, so that none of those ends an invite.
+    pub fn set_believed_clock(&self, now_ms: impl Fn() -> i64 + Send + Sync + 'static) {
+        let _ = self.believed_ms.set(Box::new(now_ms));
     }
 
     /// Stops Raft.
@@ -208,6 +214,7 @@ impl Registrar {
             order: Default::default(),
             admitting: Semaphore::new(MAX_ADMITTING),
             under_way: Arc::new(Semaphore::new(MAX_UNDER_WAY)),
+            believed_ms: OnceLock::new(),
             tasks: Mutex::default(),
         }
     }

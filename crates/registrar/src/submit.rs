@@ -142,8 +142,16 @@ impl Registrar {
             || matches!(change.op, Op::Add { group, .. } if group.registry == self.place.network);
         let admit = async || {
             let (signed, _turn) = (signed.clone(), self.admitting.acquire().await);
-            let (value, stale) =
-                self.read_each(move |view| vinelog_registry::admit(view, signed, password, wall_ms())).await;
+            let (wall_ms, believed_ms) = (wall_ms(), self.believed_ms.get().map_or_else(wall_ms, |now_ms| now_ms()));
+            // While a jump is doubted, a change is dated by the later time, unless its invite has expired by that alone.
+            let reading = self.read_each(move |view| {
+                let admit_at = |time_ms| vinelog_registry::admit(view, signed.clone(), password, time_ms);
+                match admit_at(wall_ms.max(believed_ms)) {
+                    Err(_) if believed_ms < wall_ms => admit_at(believed_ms),
+                    admitted => admitted,
+                }
+            });
+            let (value, stale) = reading.await;
             let admitted = Reading { value, stale: stale.values().copied().max() }.within(self.place.stale_limit)?;
             // A right from an old copy is honoured for a while, and what a change does is for good. Keys and repair go on.
             let is_upkeep = matches!(change.op, Op::Keys { .. } | Op::Place { .. });

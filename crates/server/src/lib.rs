@@ -173,7 +173,12 @@ impl Server {
         faults.iter().chain(&mail_faults).for_each(|fault| tracing::error!("{fault}"));
         let (key, network, evidence) = (charter.server_key(), charter.network, data.path().join("evidence"));
         let node = Node::new(Parts { key, network, evidence, store, values, mail, registrar, peers, news }, settings);
-        Ok(Self { node: Arc::new(node), charter, data: Arc::new(data) })
+        let node = Arc::new(node);
+        let weak = Arc::downgrade(&node);
+        let believed_ms =
+            move || weak.upgrade().map_or_else(vinelog_registrar::wall_ms, |node| node.now().believed_ms() as i64);
+        node.registrar.set_believed_clock(believed_ms);
+        Ok(Self { node, charter, data: Arc::new(data) })
     }
 
     /// Serves until `stop` completes, then closes the connections and the store. It calls `ready` once clients may come.
