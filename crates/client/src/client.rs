@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use vinelog_core::{Identity, Pattern, PublicKey, SigningKey};
@@ -27,6 +28,8 @@ pub(crate) struct Shared {
     /// Of the last value that was signed, so that versions rise even if the clock goes back.
     pub(crate) last_version: AtomicU64,
     pub(crate) has_told_of_clock: AtomicBool,
+    /// When no server that is in touch with the user's registry last answered for the inbox.
+    pub(crate) inbox_cut_off_at: Mutex<Option<Instant>>,
     pub(crate) me: Mutex<Option<Me>>,
     pub(crate) proofs: Proofs,
     pub(crate) link: Link,
@@ -60,6 +63,7 @@ impl Client {
             signer: key,
             last_version: AtomicU64::new(0),
             has_told_of_clock: AtomicBool::new(false),
+            inbox_cut_off_at: Mutex::default(),
             doors: Doors::new(servers, discover),
             freshness: Freshness::default(),
             journal_limit_bytes,

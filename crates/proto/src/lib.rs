@@ -30,6 +30,8 @@ pub const MAX_REGISTRY_REPLY_BYTES: usize = 32 << 20;
 pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// The longest HTTP/2 frame. The default of 16 KiB makes large reads slow.
 pub const MAX_FRAME_BYTES: u32 = 256 << 10;
+/// The header of a request about an inbox, which a server must refuse while it is cut off from the caller's registry.
+pub const UNLESS_CUT_OFF: &str = "vinelog-unless-cut-off";
 
 /// How long to wait for the answer to a request that carries this much mail, either way. It allows for 50 kB a second.
 pub fn carry_timeout(bytes: usize) -> std::time::Duration {

@@ -93,8 +93,8 @@ impl Client {
     }
 
     async fn list_mail(&self, after: Option<Listed>) -> Result<(Channel, Vec<Listed>)> {
-        let list = |channel: Channel| async move { channel.mail().list(packet(&after)).await };
-        let (channel, reply) = self.ask_inbox(ANSWER_TIMEOUT, list).await?;
+        let list = |channel: Channel, request| async move { channel.mail().list(request).await };
+        let (channel, reply) = self.ask_inbox(ANSWER_TIMEOUT, packet(&after), list).await?;
         let page: Vec<Listed> = decode(&reply)?;
         if page.last().is_some_and(|last| Some(*last) <= after) { Err(other_answer()) } else { Ok((channel, page)) }
     }
@@ -192,12 +192,9 @@ impl Mailbox {
             before < MAX_PAGE_BYTES
         };
         let ids: Vec<MessageId> = self.listed.iter().take(MAX_PAGE).take_while(fits).map(|listed| listed.id).collect();
-        let load = |channel: Channel| {
-            let request = packet(&ids);
-            async move { channel.mail().load(request).await }
-        };
+        let load = |channel: Channel, request| async move { channel.mail().load(request).await };
         let mut letters: Vec<(MessageId, Letter)> =
-            decode(&self.client.ask_inbox(carry_timeout(bytes), load).await?.1)?;
+            decode(&self.client.ask_inbox(carry_timeout(bytes), packet(&ids), load).await?.1)?;
         self.listed.drain(..ids.len());
         letters.retain(|(id, _)| ids.contains(id) && self.shown.insert(*id));
         self.in_hand = letters.iter().map(|(id, _)| *id).collect();
@@ -213,11 +210,12 @@ impl Mailbox {
     }
 
     async fn start_watching(&mut self) -> Result<()> {
-        let watch = |channel: Channel| async move {
-            let mut stream = channel.mail().watch(v1::HelloRequest {}).await?;
+        let watch = |channel: Channel, request| async move {
+            let mut stream = channel.mail().watch(request).await?;
             stream.get_mut().message().await.map(|_| stream)
         };
-        (self.watch, self.after) = (Some(self.client.ask_inbox(ANSWER_TIMEOUT, watch).await?), None);
+        (self.watch, self.after) =
+            (Some(self.client.ask_inbox(ANSWER_TIMEOUT, v1::HelloRequest {}, watch).await?), None);
         Ok(())
     }
 
@@ -237,11 +235,8 @@ impl Mailbox {
     /// Those that no server takes now stay in the home.
     async fn send_receipts(&mut self) -> Result<()> {
         for ids in Vec::from_iter(self.client.home().receipts()?.into_keys()).chunks(MAX_PAGE) {
-            let receive = |channel: Channel| {
-                let request = packet(&ids);
-                async move { channel.mail().receive(request).await }
-            };
-            match self.client.ask_inbox(ANSWER_TIMEOUT, receive).await {
+            let receive = |channel: Channel, request| async move { channel.mail().receive(request).await };
+            match self.client.ask_inbox(ANSWER_TIMEOUT, packet(&ids), receive).await {
                 Err(error) if error.kind() == ErrorKind::TryLater => break,
                 stored => self.note_receipts(Vec::new(), decode(&stored?.1)?).await?,
             }

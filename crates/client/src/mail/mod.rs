@@ -2,15 +2,15 @@
 
 mod mailbox;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use borsh::BorshDeserialize;
 use jiff::Timestamp;
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status};
 use vinelog_core::LogId;
 use vinelog_core::limits::MAX_NAME_BYTES;
-use vinelog_proto::carry_timeout;
 use vinelog_proto::v1::{self, Reason};
+use vinelog_proto::{UNLESS_CUT_OFF, carry_timeout};
 use vinelog_registry::mail::{MAX_BODY_BYTES, MAX_NAMES, MessageId};
 
 pub use mailbox::{Mailbox, Message};
@@ -20,6 +20,9 @@ use crate::link::{Channel, Failure, printable};
 use crate::registry::other_answer;
 use crate::route::Whom;
 use crate::{Client, Error, Result};
+
+/// After only servers that are cut off have answered, no other is waited for during this time.
+const ANY_SERVER_FOR: Duration = Duration::from_secs(10);
 
 /// A message that has yet to reach some inbox.
 #[derive(Debug, Clone)]
@@ -95,13 +98,34 @@ impl Client {
         Ok(decode::<Vec<_>>(&reply)?.into_iter().map(describe).collect())
     }
 
-    /// Asks a server of this user's registry about their inbox.
-    async fn ask_inbox<T, F>(&self, limit: Duration, request: impl Fn(Channel) -> F) -> Result<(Channel, T)>
+    /// Asks a server of this user's registry about their inbox. One that is cut off from the registry's majority may lack new
+    /// mail and the receipts of old, so it will do only if no other answers.
+    async fn ask_inbox<M: Clone, T, F>(
+        &self,
+        limit: Duration,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<(Channel, T)>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let whom = Whom::Registry(self.author().await?.at.registry);
-        self.call_to_change(whom, limit, request).await.map_err(|(failure, _)| failure.into())
+        let mut takes_any = self.0.inbox_cut_off_at.lock().is_some_and(|at| at.elapsed() < ANY_SERVER_FOR);
+        loop {
+            let ask = |channel| {
+                let mut request = Request::new(message.clone());
+                if !takes_any {
+                    request.metadata_mut().insert(UNLESS_CUT_OFF, 1.into());
+                }
+                send(channel, request)
+            };
+            match self.call_to_change(whom, limit, ask).await {
+                Err((failure, _)) if !takes_any && failure.reason() == Some(Reason::TryLater) => {}
+                outcome => return outcome.map_err(|(failure, _)| failure.into()),
+            }
+            *self.0.inbox_cut_off_at.lock() = Some(Instant::now());
+            takes_any = true;
+        }
     }
 }
 

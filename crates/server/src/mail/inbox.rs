@@ -23,8 +23,10 @@ const ALL_DOWN: &str = "no server that has your inbox answers\nhint: `vinelog se
 /// Where one user's mail may be.
 pub(super) struct Inboxes<'a> {
     node: &'a Arc<Node>,
-    user: Ref,
+    pub(super) user: Ref,
     order: Order,
+    /// Whether this server is in touch with a majority of the user's registry.
+    pub(super) is_current: bool,
 }
 
 impl Node {
@@ -33,7 +35,12 @@ impl Node {
             return Err(Reason::Moved.status("this server does not hold your registry"));
         }
         let home = self.postal(move |postal| postal.home(&user)).await.map_err(registry_refusal)?;
-        Ok(Inboxes { node: self, user, order: Sorter::new(&self.roster()).order(&user.id.0, &home.chosen) })
+        Ok(Inboxes {
+            node: self,
+            user,
+            order: Sorter::new(&self.roster()).order(&user.id.0, &home.chosen),
+            is_current: home.is_current,
+        })
     }
 
     /// The oldest of a user's messages that have yet to reach an inbox, or of all for the network's administrators.

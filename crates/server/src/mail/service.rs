@@ -10,10 +10,11 @@ use vinelog_proto::v1::{self, Reason};
 use vinelog_registry::Ref;
 use vinelog_registry::mail::Form;
 
+use super::inbox::Inboxes;
 use crate::access::Peer;
 use crate::logs::{Replies, Reply};
 use crate::node::Node;
-use crate::refusal::{decode, invalid};
+use crate::refusal::{decode, invalid, later};
 
 pub(crate) struct MailService(pub(crate) Arc<Node>);
 
@@ -33,24 +34,23 @@ impl Mail for MailService {
     }
 
     async fn list(&self, request: Request<v1::Packet>) -> Reply<v1::Packet> {
-        let (peer, user, request) = self.caller(request).await?;
-        packet(&peer, &self.0.inboxes(user).await?.list(decode(&request.content)?).await?)
+        let (peer, inboxes, request) = self.inboxes(request).await?;
+        packet(&peer, &inboxes.list(decode(&request.content)?).await?)
     }
 
     async fn load(&self, request: Request<v1::Packet>) -> Reply<v1::Packet> {
-        let (peer, user, request) = self.caller(request).await?;
+        let (peer, inboxes, request) = self.inboxes(request).await?;
         let _held = peer.account.hold(vinelog_proto::MAX_MAIL_MESSAGE_BYTES)?;
-        packet(&peer, &self.0.inboxes(user).await?.load(decode(&request.content)?).await?)
+        packet(&peer, &inboxes.load(decode(&request.content)?).await?)
     }
 
     async fn receive(&self, request: Request<v1::Packet>) -> Reply<v1::Packet> {
-        let (peer, user, request) = self.caller(request).await?;
-        packet(&peer, &self.0.inboxes(user).await?.receive(decode(&request.content)?).await?)
+        let (peer, inboxes, request) = self.inboxes(request).await?;
+        packet(&peer, &inboxes.receive(decode(&request.content)?).await?)
     }
 
     async fn watch(&self, request: Request<v1::HelloRequest>) -> Reply<Self::WatchStream> {
-        let (peer, user, _) = self.caller(request).await?;
-        self.0.inboxes(user).await?;
+        let (peer, Inboxes { user, .. }, _) = self.inboxes(request).await?;
         Ok(Response::new(self.0.clone().watch_mail(peer, user)))
     }
 
@@ -61,6 +61,17 @@ impl Mail for MailService {
 }
 
 impl MailService {
+    /// A server that is cut off may lack new mail and receipts, so a client first looks for one that is not.
+    async fn inboxes<T>(&self, request: Request<T>) -> Result<(Peer, Inboxes<'_>, T), Status> {
+        let must_be_current = request.metadata().contains_key(vinelog_proto::UNLESS_CUT_OFF);
+        let (peer, user, request) = self.caller(request).await?;
+        let inboxes = self.0.inboxes(user).await?;
+        if must_be_current && !inboxes.is_current {
+            return Err(later("this server is cut off from your registry"));
+        }
+        Ok((peer, inboxes, request))
+    }
+
     async fn caller<T>(&self, request: Request<T>) -> Result<(Peer, Ref, T), Status> {
         let (node, (peer, request)) = (&self.0, Peer::of(request));
         let user = node.registered(&peer).await?.0.user;

@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::fleet::Fleet;
+use super::lan::Lan;
 use crate::harness::{User, eventually, find_text};
 
 fn with_inboxes(net: &Fleet, name: &str, servers: &str) -> User {
@@ -34,6 +35,26 @@ fn either_server_delivers_and_one_that_returns_shows_nothing_again() {
         assert_eq!(bob.through(&net.servers[victim].address).mail(), [""; 0]);
         net.wait_mail_on("");
     }
+}
+
+/// A server that was cut off answered from its own copy, so it kept a follower waiting and showed fetched mail again.
+#[test]
+fn a_server_that_is_cut_off_answers_for_an_inbox_only_if_no_other_does() {
+    let Some(lan) = Lan::new(3) else { return };
+    let mut net = Fleet::new(Some(lan), &[]).grown_to(3);
+    net.wait_holding("main", "ABC");
+    let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| with_inboxes(&net, name, "a,b"));
+    let follower = ann.spawn(&["mail", "fetch", "--follow"]);
+    net.send(&["ann", "bob", "cy"], "before");
+    assert_eq!(follower.line(), "before");
+
+    net.lan.as_ref().unwrap().part(|host| usize::from(host == 0));
+    net.at(1).send(&["ann"], "during");
+    assert_eq!(follower.line(), "during");
+    assert_eq!(bob.through(&net.servers[1].address).mail(), ["before"]);
+    assert_eq!(bob.mail(), [""; 0]);
+    [1, 2].into_iter().for_each(|at| net.kill(at));
+    assert_eq!(cy.mail(), ["before"]);
 }
 
 #[test]
