@@ -171,9 +171,11 @@ impl User {
 
     /// Its commands see a wall clock that is this far ahead. That needs Debian's `faketime`.
     pub fn with_clock_off(&self, seconds: i64) -> Self {
-        self.with("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1")
-            .with("FAKETIME", &format!("{seconds:+}"))
-            .with("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+        self.with_faketime().with("FAKETIME", &format!("{seconds:+}"))
+    }
+
+    pub fn with_faketime(&self) -> Self {
+        self.with("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1").with("FAKETIME_DONT_FAKE_MONOTONIC", "1")
     }
 
     pub fn client(&self) -> Client {
@@ -186,7 +188,7 @@ impl User {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let binary = env!("CARGO_BIN_EXE_vinelog");
+        let binary = &std::env::var("VINELOG_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_vinelog").to_owned());
         let mut command = on_host(self.host, if self.open_files.is_some() { "prlimit" } else { binary });
         command.args(self.open_files.iter().flat_map(|count| [format!("--nofile={count}"), binary.to_owned()]));
         command
@@ -340,6 +342,10 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
+        // libfaketime leaves these behind when its process is killed.
+        for name in ["faketime_shm", "sem.faketime_sem"] {
+            let _ = std::fs::remove_file(format!("/dev/shm/{name}_{}", self.child.id()));
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::clock::Clock;
+use super::disk::Disk;
 use super::lan::Lan;
 use crate::harness::{Running, User, eventually, files, own_loopback};
 
@@ -15,6 +17,9 @@ pub struct Fleet {
     pub servers: Vec<Member>,
     pub admin: User,
     pub lan: Option<Lan>,
+    /// The first servers have these, and any others those of the test.
+    pub disks: Vec<Disk>,
+    pub clocks: Vec<Clock>,
     /// Given to every server.
     pub flags: Vec<&'static str>,
     pub env: Vec<(&'static str, &'static str)>,
@@ -40,6 +45,8 @@ impl Fleet {
             servers: Vec::new(),
             admin: User::at(folder.path().join("home")),
             lan,
+            disks: Vec::new(),
+            clocks: Vec::new(),
             flags: flags.to_vec(),
             env: Vec::new(),
             folder,
@@ -55,7 +62,8 @@ impl Fleet {
     pub fn add(&mut self, flags: &[&str]) {
         let (at, name) = (self.servers.len(), char::from(b'a' + self.servers.len() as u8).to_string());
         let address = if self.lan.is_some() { format!("{}:7470", Lan::ip(at)) } else { own_loopback() };
-        self.servers.push(Member { data: self.path(&format!("data of {name}")), name, address, process: None });
+        let data = self.disks.get(at).map_or_else(|| self.path(&format!("data of {name}")), |disk| disk.path("data"));
+        self.servers.push(Member { data, name, address, process: None });
         if at == 0 { self.restart(0) } else { self.rejoin(at, flags) }
     }
 
@@ -94,6 +102,7 @@ impl Fleet {
             if is_founding { self.admin.clone() } else { User::at(self.path(&format!("home of server {name}"))) };
         let user = self.env.iter().fold(user, |user, (variable, value)| user.with(variable, value));
         let user = self.lan.iter().fold(user, |user, lan| user.on(lan.host(at)));
+        let user = self.clocks.get(at).iter().fold(user, |user, clock| clock.given_to(&user));
         user.spawn(
             &[&["serve", "--data", data.to_str().unwrap(), "--listen", address, "--name", name], flags, &self.flags]
                 .concat(),

@@ -1,8 +1,11 @@
 //! Several servers.
 
 mod checker;
+mod clock;
+mod disk;
 mod fleet;
 mod growing;
+mod jumps;
 mod lan;
 mod losing;
 mod mail;

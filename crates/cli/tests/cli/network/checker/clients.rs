@@ -9,7 +9,7 @@ use vinelog_client::{Client, Error, ErrorKind, Joining, Log, Mailbox, Message, N
 use super::history::History;
 use crate::harness::User;
 
-const PAUSE: Duration = Duration::from_millis(40);
+pub const PAUSE: Duration = Duration::from_millis(40);
 /// Each name that mail is sent to, and who gets that.
 const ADDRESSES: [(&str, &[&str]); 3] =
     [("reader", &["reader"]), ("auditor", &["auditor"]), ("staff", &["reader", "auditor"])];
@@ -98,6 +98,7 @@ impl Clients {
                 }
             }
             recipients.iter().for_each(|to| self.history().accept_mail(to, &body));
+            self.history().sent_mail.push((name, body));
         }
     }
 
@@ -133,6 +134,7 @@ impl Clients {
         for name in (0..).map(|number| format!("user {number}")).take_while(|_| !self.is_over.load(Ordering::SeqCst)) {
             let come_and_go = async {
                 let invite = client.add_user(&name, Duration::from_secs(600)).await?;
+                tokio::time::sleep(PAUSE * 10).await;
                 quiet(&User::at(admin.home.with_file_name(&name))).join(&invite, Joining::default()).await?;
                 client.add_to_group("readers", Role::Member, &[&name]).await?;
                 tokio::time::sleep(PAUSE * 20).await;

@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::slots::Slots;
+
 #[derive(Default)]
 pub struct History {
     logs: HashMap<&'static str, Seen>,
     /// For each recipient and body, whether it was accepted, and how often it was shown.
     mail: HashMap<(&'static str, String), (bool, u32)>,
+    /// The name and the body of each message that was accepted, in order.
+    pub sent_mail: Vec<(&'static str, String)>,
+    pub slots: Slots,
     pub removed_users: Vec<String>,
     pub violations: Vec<String>,
 }
