@@ -156,6 +156,7 @@ fn new(at: Ref, log: Arc<Log>, owner: Client) -> Replica {
         owner,
         settled: Default::default(),
         announced: Default::default(),
+        is_stuck: false.into(),
         placement: Default::default(),
         fence: log.standing().generation.into(),
         adopting: Default::default(),

@@ -83,7 +83,9 @@ impl Node {
             };
             let Some((size, pause)) = chore else { continue };
             self.spawn(async move {
-                if let Err(refusal) = node.do_chore(at, size).await {
+                let done = node.do_chore(at, size).await;
+                node.replicas.get(&at.id.into()).iter().for_each(|replica| replica.note_chore(done.is_err()));
+                if let Err(refusal) = done {
                     tracing::debug!("log {} waits for repair: {}", at.id, refusal.message());
                     node.schedule_in(at, u64::MAX, (pause * 2).min(LONGEST_RETRY_PAUSE));
                 }

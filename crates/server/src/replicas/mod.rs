@@ -14,7 +14,7 @@ mod tell;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -48,10 +48,12 @@ pub(crate) struct Replica {
     pub(crate) log: Arc<Log>,
     pub(crate) owner: Client,
     /// The newest checkpoint of this copy that a majority is known to hold. It is also marked as changed when the
-    /// placement does.
+    /// placement does, or the copy gets stuck.
     pub(crate) settled: watch::Sender<Option<SignedCheckpoint>>,
     /// The newest that another replica has said is settled.
     announced: Mutex<Option<SignedCheckpoint>>,
+    /// Whether the last try to bring it up to that failed, as on a full disk.
+    is_stuck: AtomicBool,
     /// `None` until one is adopted.
     placement: Mutex<Option<Arc<Placement>>>,
     /// The generation in which it answers. This is raised before anything else when it adopts a new one.
@@ -68,8 +70,7 @@ impl Replicas {
     /// How many logs are known to be behind, and by how many records.
     pub(crate) fn lag(&self, me: &PublicKey) -> (u64, u64) {
         let lag = |replica: &Arc<Replica>| {
-            let lacking =
-                replica.announced.lock().map_or(0, |known| known.checkpoint.size.saturating_sub(replica.log.size()));
+            let lacking = replica.lacking();
             (replica.placement().has(me) && (lacking > 0 || !replica.is_sound())).then_some(lacking)
         };
         self.held.read().values().filter_map(lag).fold((0, 0), |(logs, records), lacking| (logs + 1, records + lacking))
@@ -90,6 +91,17 @@ impl Replica {
     /// whoever reads the head in a later generation will see that batch.
     fn counts_in(&self, placement: &Placement) -> bool {
         self.fence.load(Ordering::SeqCst) == placement.generation && !self.log.standing().is_refilling
+    }
+
+    /// How many records it lacks that are known to be settled.
+    fn lacking(&self) -> u64 {
+        self.announced.lock().map_or(0, |known| known.checkpoint.size.saturating_sub(self.log.size()))
+    }
+
+    /// Notes how a chore went. Followers are woken, to move on, if it failed.
+    fn note_chore(&self, has_failed: bool) {
+        self.is_stuck.store(has_failed, Ordering::SeqCst);
+        self.settled.send_if_modified(|_| has_failed);
     }
 
     fn settled_size(&self) -> Option<u64> {
@@ -128,6 +140,9 @@ impl Node {
         let placement = replica.placement();
         if !placement.counts(&self.key) {
             return Err(moved());
+        }
+        if replica.is_stuck.load(Ordering::SeqCst) && replica.lacking() > 0 {
+            return Err(later("this replica is behind, and cannot catch up"));
         }
         if placement.is_majority(|server| self.is_up(server)) { Ok(()) } else { Err(self.no_majority(replica)) }
     }

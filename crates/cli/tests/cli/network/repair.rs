@@ -1,5 +1,6 @@
 //! Replicas that are behind, damaged, lying, or at odds.
 
+use super::disk::Disk;
 use super::fleet::Fleet;
 use crate::harness::{User, copy, eventually, files, find_text, numbers, wide_numbers};
 use crate::liar::{Liar, Passing};
@@ -175,4 +176,23 @@ fn a_log_goes_on_from_its_one_sound_copy_when_one_server_is_lost_and_another_has
     eventually("it takes records again", || {
         net.run(&["append", "a", "61"]).code == Some(0) || net.run(&["sync"]).code == Some(0)
     });
+}
+
+/// A replica that could store nothing more kept its followers, and those of a router, waiting.
+#[test]
+fn followers_leave_a_replica_whose_disk_is_full() {
+    let mut net = Fleet::new(None, &[]);
+    let Some(disk) = Disk::new() else { return };
+    net.disks.push(disk);
+    let net = net.grown_to(3);
+    net.ok(&["create", "a"]);
+    net.wait_whole("a", "abc");
+    net.fill("a", 1..=1);
+    let follower = net.spawn(&["read", "a", "--follow", "--from", "1"]);
+    follower.expect_numbers(1..=1);
+    net.disks[0].fill();
+    net.at(1).pipe(&["append", "a"], wide_numbers(2..=40, 50_000)).expect(0);
+    (2..=40).for_each(|n| assert_eq!(follower.line().parse(), Ok(n)));
+    net.disks[0].make_room();
+    net.wait_whole("a", "abc");
 }
