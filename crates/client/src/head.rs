@@ -21,6 +21,8 @@ pub(crate) struct Head {
     pub(crate) first: u64,
     /// The server had later records, which damage has cut off.
     pub(crate) severed: bool,
+    /// The home had already seen a later one, so accepting this took a request.
+    pub(crate) is_overtaken: bool,
 }
 
 /// How a checkpoint stands to an older one.
@@ -60,9 +62,9 @@ impl Log {
 
     /// Checks a head that came with a proof from `known`, and remembers it.
     pub(crate) async fn accept(&self, known: &SignedCheckpoint, head: Option<v1::Head>) -> Result<Head> {
-        let head = self.check_head(known, head)?;
+        let mut head = self.check_head(known, head)?;
         if head.checkpoint.signed() != *known {
-            self.see(*known, head.checkpoint.signed()).await?;
+            head.is_overtaken = self.see(*known, head.checkpoint.signed()).await?;
         }
         Ok(head)
     }
@@ -131,7 +133,7 @@ impl Log {
             }
             _ => return Err(self.forked(known, &checkpoint.signed())),
         }
-        Ok(Head { checkpoint, first, severed })
+        Ok(Head { checkpoint, first, severed, is_overtaken: false })
     }
 
     fn check_size(&self, seen: &SignedCheckpoint, served: &SignedCheckpoint) -> Result<()> {
@@ -153,14 +155,15 @@ impl Log {
     }
 
     /// Remembers `new`, which extends `base`. If the home has seen another checkpoint meanwhile, the two must agree.
-    async fn see(&self, mut base: SignedCheckpoint, new: SignedCheckpoint) -> Result<()> {
+    /// Returns whether that was a later one.
+    async fn see(&self, mut base: SignedCheckpoint, new: SignedCheckpoint) -> Result<bool> {
         loop {
             let Some(other) = self.swap_seen(|seen| *seen == base, new)?.filter(|other| *other != new) else {
-                return Ok(());
+                return Ok(false);
             };
             if other.checkpoint.size > new.checkpoint.size {
                 let diverges = self.lineage(&new, &other).await? == Lineage::Diverges;
-                return if diverges { Err(self.forked(&other, &new)) } else { Ok(()) };
+                return if diverges { Err(self.forked(&other, &new)) } else { Ok(true) };
             }
             self.check_extends(&other, &new).await?;
             base = other;

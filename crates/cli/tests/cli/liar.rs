@@ -32,6 +32,7 @@ pub enum Passing<'a> {
     Records(&'a mut Vec<Record>),
     Submitted(&'a SignedChange),
     Appending,
+    ConsistencyRequest,
     ReadRequest(&'a mut v1::ReadRequest),
     LocateRequest(&'a mut v1::LocateRequest),
     Listing(&'a mut v1::Listing),
@@ -145,6 +146,7 @@ impl Logs for Proxy {
     }
 
     async fn get_consistency(&self, request: Request<v1::ConsistencyRequest>) -> Reply<v1::Consistency> {
+        self.pass(Passing::ConsistencyRequest);
         self.upstream.logs().get_consistency(request).await
     }
 

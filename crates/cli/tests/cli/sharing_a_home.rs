@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
+use rustix::process::Signal;
 use tokio::task::JoinSet;
 use vinelog_client::{NewLog, Options, Query};
 
 use crate::harness::{Net, numbers};
+use crate::liar::{Liar, Passing};
 
 #[test]
 fn processes_take_turns_at_one_log() {
@@ -64,4 +68,27 @@ async fn threads_that_share_a_client_raise_no_false_alarm() {
         });
     }
     assert_eq!(tasks.join_all().await.concat().into_iter().collect::<HashSet<_>>(), (1..=300).collect());
+}
+
+/// It asked for a proof of each head that was on its way, so over a slow link it fell further and further behind.
+#[test]
+fn a_follower_that_is_behind_its_home_catches_up_in_one_step() {
+    let net = Net::start();
+    net.ok(&["create", "a"]);
+    net.fill("a", 1..=1);
+    let (liar, proofs) = (Liar::before(&net), Arc::new(AtomicU32::new(0)));
+    let counted = proofs.clone();
+    let slow = liar.lie(move |passing| {
+        if matches!(passing, Passing::ConsistencyRequest) {
+            counted.fetch_add(1, Ordering::SeqCst);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    });
+    let follower = slow.spawn(&["read", "a", "--follow", "--from", "1"]);
+    follower.expect_numbers(1..=1);
+    follower.signal(Signal::STOP);
+    (2..=40).for_each(|n| net.fill("a", n..=n));
+    follower.signal(Signal::CONT);
+    follower.expect_numbers(2..=40);
+    assert!((1..20).contains(&proofs.load(Ordering::SeqCst)), "{proofs:?}");
 }

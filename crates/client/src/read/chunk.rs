@@ -84,7 +84,7 @@ impl Chunk {
         if self.verify().is_ok() || !self.log.suspect(self.source, &fault) {
             return Err(fault);
         }
-        let head = Head { checkpoint: self.checkpoint, first: 0, severed: false };
+        let head = Head { checkpoint: self.checkpoint, first: 0, severed: false, is_overtaken: false };
         let (mut scan, mut records) =
             (Scan::new(&self.log, self.first..self.end(), false, Some(head)).verifying(), Vec::new());
         loop {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tonic::Streaming;
 use vinelog_core::seal::Keyring;
@@ -21,6 +21,9 @@ const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a follower asks for a key that it has yet to be given.
 const KEY_POLL: Duration = Duration::from_millis(500);
 const MAX_RELAY_FAILURES: u32 = 2;
+/// A follower that has been behind its home for this long starts a new stream, whose first head covers all that it lacks.
+/// Each head of the old one takes a request, and they may come faster than that.
+const OVERTAKEN_FOR: Duration = Duration::from_secs(1);
 
 /// Cancelling [`Scan::next`] may lose what it was fetching; go on with a new scan from the last step.
 pub(super) struct Scan {
@@ -51,6 +54,8 @@ struct Source {
     has_head: bool,
     /// Whether the server was no suspect when it was chosen.
     had_rivals: bool,
+    /// Since when the home has seen a later head than each of this stream's.
+    overtaken_at: Option<Instant>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every step is a chunk")]
@@ -122,6 +127,11 @@ impl Scan {
                 _ => {}
             }
             let is_owed = current.is_none_or(|head| self.next < head.size());
+            let lags =
+                |source: &mut Source| !is_owed && source.overtaken_at.is_some_and(|at| at.elapsed() > OVERTAKEN_FOR);
+            if self.source.take_if(lags).is_some() {
+                continue;
+            }
             let v1::ReadReply { head, chunk } = self.receive(is_owed).await?;
             if head.is_some() || current.is_none() {
                 self.accept(head).await?;
@@ -178,7 +188,14 @@ impl Scan {
         }
         self.relay_failures = if matches!(whom, Whom::Entry) { self.relay_failures + 1 } else { 0 };
         let (channel, replies) = log.checked(client.call(whom, read).await).await?;
-        Ok(Source { had_rivals: !log.is_suspect(&channel.key), channel, replies, known, has_head: false })
+        Ok(Source {
+            had_rivals: !log.is_suspect(&channel.key),
+            channel,
+            replies,
+            known,
+            has_head: false,
+            overtaken_at: None,
+        })
     }
 
     async fn accept(&mut self, head: Option<v1::Head>) -> Result<()> {
@@ -190,6 +207,7 @@ impl Scan {
             self.log.check_extends(&delivered, &checkpoint).await?;
         }
         (source.known, source.has_head, self.head) = (checkpoint, true, Some(head));
+        source.overtaken_at = head.is_overtaken.then(|| source.overtaken_at.unwrap_or_else(Instant::now));
         self.first_head.get_or_insert(head);
         self.relay_failures = 0;
         if !self.follow && !head.severed {
