@@ -6,6 +6,7 @@
 mod adopt;
 mod chores;
 mod copy;
+mod evidence;
 mod mend;
 mod pull;
 mod service;
