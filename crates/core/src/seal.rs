@@ -172,7 +172,7 @@ impl<'a> Sealed<'a> {
 }
 
 fn commitments(keys: &[[u8; KEY_BYTES]]) -> Vec<Hash> {
-    hash_each(b"vinelog commitment v1", keys.iter().map(|key| &key[..]))
+    hash_each(b"vinelog commitment v2", keys.iter().map(|key| &key[..]))
 }
 
 /// Encrypts or decrypts `text` onto the end of `out`, and returns where it lies.
@@ -200,7 +200,7 @@ mod tests {
         let sealed = EpochKey::new(3, &[1; 32]).seal(&[2; 12], 5, &plain.finish());
         let parts = [
             "03020202020202020202020202",
-            "f43d23c8dc54db21b330ae185f86783042065854d842a5c1c928233ef04775cb",
+            "54d6198548a77853b08047644b0aa2d515463c89648b46099fc497cac8535341",
             "41ff7325268c3b640a54c3cfe8a713da0d30f5243ad96ee9059810",
         ];
         assert_eq!(hex::encode(sealed.iter().next().unwrap().stored()), parts.concat());

@@ -28,6 +28,8 @@ pub struct Appender {
     dirty: bool,
     /// How many syncs in a row were quick.
     quick_syncs: u32,
+    /// No redo file can name it.
+    is_recyclable: bool,
 }
 
 impl Appender {
@@ -57,7 +59,7 @@ impl Appender {
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<Self> {
         let name = file.name();
-        let mut appender = Self { file, end: 0, synced: 0, written, dirty: false, quick_syncs: 0 };
+        let mut appender = Self { file, end: 0, synced: 0, written, dirty: false, quick_syncs: 0, is_recyclable: true };
         let made = fill(&mut appender)
             .and_then(|()| appender.sync())
             .and_then(|()| disk.rename(&name.draft(), &name.to_string()))
@@ -82,7 +84,7 @@ impl Appender {
             written = end;
         }
         file.file.sync()?;
-        Ok(Self { file, end, synced: end, written, dirty: false, quick_syncs: 0 })
+        Ok(Self { file, end, synced: end, written, dirty: false, quick_syncs: 0, is_recyclable: false })
     }
 
     /// The file.
@@ -146,8 +148,14 @@ impl Appender {
         self.quick_syncs >= QUICK_STREAK && !self.dirty && !self.would_grow(QUICK_ROOM_BYTES)
     }
 
-    /// What is not yet durable, and its offset.
-    pub(crate) fn unsynced(&self) -> io::Result<(u64, Vec<u8>)> {
+    /// Whether the file may be given to [`Self::recycle`] once it is no longer needed.
+    pub fn is_recyclable(&self) -> bool {
+        self.is_recyclable
+    }
+
+    /// What is not yet durable and its offset, for a redo file.
+    pub(crate) fn share_unsynced(&mut self) -> io::Result<(u64, Vec<u8>)> {
+        self.is_recyclable = false;
         Ok((self.synced, self.file.read(self.synced, (self.end - self.synced) as usize)?))
     }
 

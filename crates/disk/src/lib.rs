@@ -18,7 +18,7 @@ pub use append::Appender;
 pub use folder::{Folder, create_private_folder, open_private, read_credentials, write_new, write_replacing};
 pub use frame::{FRAME_HEADER_BYTES, FrameFile, Group};
 pub use name::FileName;
-pub use redo::Redo;
+pub use redo::{Redo, Replayed};
 pub use scan::{Item, Scanner};
 
 /// One flat folder. Storage goes through this trait so that a test can fail any call or lose unsynced bytes.

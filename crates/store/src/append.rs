@@ -130,27 +130,28 @@ impl Store {
 
     /// Writes all that is staged with one sync, shows it to readers, and only then reports on each batch.
     pub fn commit(&self) {
-        self.commit_with(self.writer.lock());
+        let writer = self.writer.lock();
+        self.commit_with(writer, self.staging.lock());
     }
 
     /// Commits only if that will not keep the caller long, and no other log seems to have a use for the same sync: one
     /// small record is staged, of the log that had the last commit to itself, and the disk has been quick.
     pub fn commit_if_lone(&self) -> bool {
-        let is_due = |writer: &MutexGuard<'_, Writer>| {
-            writer.active.as_ref().is_some_and(Appender::is_quick)
-                && writer.position.offset < self.sizes.segment_bytes
-                && writer.lone.is_some_and(|log| lone(&self.staging.lock().batches) == Some(log))
-        };
-        self.writer.try_lock().filter(is_due).map(|writer| self.commit_with(writer)).is_some()
+        let Some(writer) = self.writer.try_lock() else { return false };
+        let staging = self.staging.lock();
+        let is_due = writer.active.as_ref().is_some_and(Appender::is_quick)
+            && writer.position.offset < self.sizes.segment_bytes
+            && writer.lone.is_some_and(|log| lone(&staging.batches) == Some(log));
+        if is_due {
+            self.commit_with(writer, staging);
+        }
+        is_due
     }
 
-    fn commit_with(&self, mut writer: MutexGuard<'_, Writer>) {
-        let mut group = std::mem::take(&mut writer.spare);
-        let mut batches = {
-            let mut staging = self.staging.lock();
-            std::mem::swap(&mut staging.group, &mut group);
-            std::mem::take(&mut staging.batches)
-        };
+    fn commit_with(&self, mut writer: MutexGuard<'_, Writer>, mut staging: MutexGuard<'_, Staging>) {
+        let mut group = std::mem::replace(&mut staging.group, std::mem::take(&mut writer.spare));
+        let mut batches = std::mem::take(&mut staging.batches);
+        drop(staging);
         let written = if group.is_empty() { Ok(()) } else { self.write(&mut writer, &mut group, &batches) };
         group.clear();
         writer.spare = group;

@@ -86,7 +86,7 @@ async fn journals_that_shared_a_sync_are_whole_after_losing_all_that_they_did_no
         }
     };
     try_join_all(writers.into_iter().map(|writer| writer.close())).await.unwrap();
-    eventually("the redo file is retired", || files(&folder).is_empty());
+    assert!(files(&folder).is_empty(), "closing the writers retires the redo file");
 
     std::fs::write(path, content).unwrap();
     let disk = Folder::create(&folder).unwrap();

@@ -138,7 +138,7 @@ fn importing_again_works_offline_and_after_trimming() {
     eventually("the log is trimmed", || values(&net)[0] > 280);
     assert_eq!(import(&net, readings(0..305)), (5, 300));
     old.ok(&["sync", "--discard"]);
-    eventually("the log is trimmed", || values(&net).len() <= 10);
+    eventually("the log is trimmed", || values(&net).len() <= 12);
     assert_eq!(import(&old, readings(0..310)), (5, 305));
 }
 

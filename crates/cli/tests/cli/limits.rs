@@ -72,13 +72,14 @@ async fn the_server_takes_only_what_the_logs_key_signed() {
         ack.await.map(|ack| ack.unwrap().size).map_err(|status| status.code())
     };
     let (wire, key) = (Wire::connect(&net.address, &owner).await, owner.writer_key(&log.metadata().nonce));
-    let good = batch(b"good", &key);
+    let (good, mut oversized) = (batch(b"good", &key), LeavesBuilder::default());
+    oversized.push(0, &vec![0; MIB + 2000]);
     let cases = [
         (batch(b"good", &owner.signing_key()), Err(Code::InvalidArgument)),
         (v1::Batch { records: batch(b"evil", &key).records, ..good.clone() }, Err(Code::Aborted)),
         (v1::Batch { records: vec![0xff; 9].into(), ..good.clone() }, Err(Code::InvalidArgument)),
         (v1::Batch { checkpoint: None, ..good.clone() }, Err(Code::InvalidArgument)),
-        (batch(&vec![0; MIB + 2000], &key), Err(Code::InvalidArgument)),
+        (v1::Batch { records: oversized.finish().bytes().clone(), ..good.clone() }, Err(Code::InvalidArgument)),
         (good.clone(), Ok(1)),
         (good.clone(), Ok(1)),
         (batch(b"fork", &key), Err(Code::Aborted)),

@@ -204,6 +204,10 @@ fn damage_costs_one_value_and_fsck_names_it_and_what_expires_leaves_the_disk() {
     let mut net = Net::start();
     ["one", "damaged", "three"].iter().for_each(|value| drop(net.ok(&["kv", "put", "k", value, "--ttl", "1h"])));
     (0..3).for_each(|n| drop(net.ok(&["kv", "put", "large", &format!("lapsing{n:60000}"), "--ttl", "3s"])));
+    // They must lapse together, since one alone is too little to be worth rewriting the file for.
+    net.stop();
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    net.restart();
     eventually("the space is freed", || find_text(&net.data, "lapsing").is_none());
     net.stop();
     let (file, at) = find_text(&net.data.join("values"), "damaged").unwrap();

@@ -5,16 +5,18 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::Instant;
 
 use vinelog_core::LogId;
-use vinelog_disk::{FileName, Folder, Redo};
+use vinelog_disk::{FileName, Folder, Redo, Replayed};
 
 use super::Home;
 
 /// A redo file of this process.
 pub(crate) struct HeldRedo {
     pub(crate) redo: Redo,
+    pub(crate) made_at: Instant,
+    folder: Folder,
     home: Folder,
     _lock: File,
 }
@@ -31,33 +33,44 @@ impl Home {
     pub(crate) fn create_redo(&self) -> io::Result<HeldRedo> {
         let folder = Folder::create(self.redo_folder())?;
         let _gate = self.pass_gate()?;
-        let redo = Redo::create(Arc::new(folder))?;
+        let redo = Redo::create(&folder)?;
         let lock = File::open(self.redo_folder().join(redo.name().to_string()))?;
         lock.lock()?;
-        Ok(HeldRedo { redo, home: Folder::create(&self.0)?, _lock: lock })
+        Ok(HeldRedo { redo, made_at: Instant::now(), folder, home: Folder::create(&self.0)?, _lock: lock })
     }
 
-    /// Completes the journals from the redo files that were left behind. This must come before one is read.
-    pub(crate) fn replay_redos(&self) -> io::Result<()> {
+    /// Completes the journals from the redo files that were left behind. This must succeed before that of `log` is read.
+    pub(crate) fn replay_redos(&self, log: &LogId) -> io::Result<()> {
         if !self.redo_folder().try_exists()? {
             return Ok(());
         }
         let (folder, _gate) = (Folder::create(self.redo_folder())?, self.pass_gate()?);
         FileName::remove_drafts(&folder)?;
         for name in FileName::list(&folder, Redo::KIND)? {
-            let replayed =
-                File::open(self.redo_folder().join(name.to_string())).and_then(|file| match file.try_lock() {
-                    Ok(()) => Redo::replay(&folder, name, &Folder::create(&self.0)?),
-                    Err(TryLockError::WouldBlock) => Ok(()),
-                    Err(TryLockError::Error(error)) => Err(error),
-                });
-            match replayed {
+            let Replayed { failed, is_damaged } = match self.replay_if_left(&folder, name) {
                 // Its process has just retired it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 replayed => replayed?,
+            };
+            if let Some((_, error)) = failed.into_iter().find(|(path, _)| path.starts_with(&Self::journal_path(log))) {
+                return Err(error);
+            }
+            if is_damaged {
+                return Err(io::Error::other(
+                    "a redo file was damaged, so the last records before a power cut may be lost, of any log\nhint: try again",
+                ));
             }
         }
         Ok(())
+    }
+
+    fn replay_if_left(&self, folder: &Folder, name: FileName) -> io::Result<Replayed> {
+        let file = File::open(self.redo_folder().join(name.to_string()))?;
+        match file.try_lock() {
+            Ok(()) => Redo::replay(folder, name, &Folder::create(&self.0)?),
+            Err(TryLockError::WouldBlock) => Ok(Replayed::default()),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
     }
 
     fn pass_gate(&self) -> io::Result<Gate> {
@@ -73,7 +86,7 @@ impl Home {
 impl HeldRedo {
     /// If this fails, the file is replayed when a journal is next opened.
     pub(crate) fn retire(self) {
-        let _ = self.redo.retire(&self.home);
+        let _ = Redo::replay(&self.folder, self.redo.name(), &self.home);
     }
 }
 

@@ -20,6 +20,8 @@ pub(super) struct Files {
     pub(super) active: Appender,
     /// The file and offset at which the records from a position on can be looked for.
     hint: Option<(Position, FileName, u64)>,
+    /// Those of the older files that may become the spare.
+    recyclable: Vec<FileName>,
     /// A file that is no longer needed, and that a busy writer will write over.
     spare: Option<FileName>,
     /// Whether the active file was one, and so may be far longer than its frames.
@@ -42,7 +44,10 @@ impl Files {
         let Some(last) = names.last() else {
             let active = create(&*disk, 0, &State::default())?;
             let all = vec![(active.file().name(), Position::default())];
-            return Ok((Self { disk, all, active, hint: None, spare: None, is_recycled: false }, Replayed::default()));
+            return Ok((
+                Self { disk, all, active, hint: None, recyclable: Vec::new(), spare: None, is_recycled: false },
+                Replayed::default(),
+            ));
         };
         let active = Appender::resume(FrameFile::open(&*disk, *last)?, 0)?;
         let replayed = replay(&*disk, &names, active.end())?;
@@ -52,7 +57,7 @@ impl Files {
             start = first_position(&FrameFile::open(&*disk, name)?)?.unwrap_or(start);
             all.insert(0, (name, start));
         }
-        Ok((Self { disk, all, active, hint: None, spare: None, is_recycled: false }, replayed))
+        Ok((Self { disk, all, active, hint: None, recyclable: Vec::new(), spare: None, is_recycled: false }, replayed))
     }
 
     /// The state, read while a writer may be at work.
@@ -73,6 +78,7 @@ impl Files {
     /// Starts a new file with `state`, durably.
     pub(super) fn roll(&mut self, state: &State) -> io::Result<()> {
         self.active.sync()?;
+        let finished = Some(self.active.file().name()).filter(|_| self.active.is_recyclable());
         let (number, spare) = (self.active.file().name().number + 1, self.spare.take());
         let created = match spare {
             Some(spare) => Appender::recycle(&*self.disk, spare, FileName::new(KIND, number, 0)?, starting_with(state)),
@@ -85,6 +91,7 @@ impl Files {
             }
             created => created?,
         };
+        self.recyclable.extend(finished);
         self.is_recycled = spare.is_some();
         self.all.push((self.active.file().name(), state.end));
         Ok(())
@@ -99,7 +106,12 @@ impl Files {
     pub(super) fn remove_spent(&mut self, state: &State) -> io::Result<()> {
         while let Some(at) = self.spent(state) {
             self.remove_spare()?;
-            self.spare = Some(self.all.remove(at).0);
+            let name = self.all[at].0;
+            match self.recyclable.iter().position(|other| *other == name) {
+                Some(place) => self.spare = Some(self.recyclable.swap_remove(place)),
+                None => self.disk.remove(&name.to_string())?,
+            }
+            self.all.remove(at);
         }
         Ok(())
     }

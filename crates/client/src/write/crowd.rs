@@ -1,9 +1,11 @@
 //! The writers of one client that are busy at once. Their small commits share a thread and a sync, through a redo file.
 
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use vinelog_core::LogId;
@@ -17,16 +19,25 @@ use crate::journal::{Journal, Outgoing};
 const CROWD: usize = 4;
 /// More would keep the server waiting for the first of them.
 const MAX_SHARING_A_SYNC: usize = 64;
-/// The redo file is retired once it is this long, or unused for this long.
+/// The redo file is retired once it is this long or this old.
 const REDO_BYTES: u64 = 16 << 20;
+const REDO_AGE: Duration = Duration::from_secs(10);
+/// The thread ends, and retires it, after this long without a job.
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Crowd {
     /// Each busy writer has a clone.
     busy: Arc<()>,
+    queue: Arc<Mutex<Option<Queue>>>,
+}
+
+/// The way to the thread.
+struct Queue {
     /// Each writer has one job at most.
-    queue: Arc<Mutex<Option<mpsc::Sender<Job>>>>,
+    jobs: mpsc::Sender<Job>,
+    /// Closes when the thread ends.
+    ended: oneshot::Receiver<()>,
 }
 
 /// Counts a writer as busy until it is dropped.
@@ -63,6 +74,12 @@ impl Crowd {
         committed.await.unwrap_or_else(|_| Err(io::Error::other("the thread that writes the journals has failed")))
     }
 
+    /// Retires the redo file unless a writer is busy, so that a program that ends leaves no records in it.
+    pub(super) async fn disperse(&self) {
+        let ended = self.queue.lock().take_if(|_| self.count() == 0).map(|queue| queue.ended);
+        OptionFuture::from(ended).await;
+    }
+
     fn count(&self) -> usize {
         Arc::strong_count(&self.busy) - 1
     }
@@ -70,26 +87,35 @@ impl Crowd {
     fn send(&self, home: &Home, mut job: Job) -> io::Result<()> {
         let mut queue = self.queue.lock();
         loop {
-            if let Some(sender) = &*queue {
-                let Err(mpsc::SendError(unsent)) = sender.send(job) else { return Ok(()) };
+            if let Some(queue) = &*queue {
+                let Err(mpsc::SendError(unsent)) = queue.jobs.send(job) else { return Ok(()) };
                 job = unsent;
             }
-            let ((sender, jobs), home, shared) = (mpsc::channel(), home.clone(), self.queue.clone());
-            std::thread::Builder::new().name("journals".to_owned()).spawn(move || work(&home, &jobs, &shared))?;
-            *queue = Some(sender);
+            let ((jobs, waiting), (running, ended)) = (mpsc::channel(), oneshot::channel());
+            let (home, shared) = (home.clone(), self.queue.clone());
+            let run = move || {
+                work(&home, &waiting, &shared);
+                drop(running);
+            };
+            std::thread::Builder::new().name("journals".to_owned()).spawn(run)?;
+            *queue = Some(Queue { jobs, ended });
         }
     }
 }
 
-fn work(home: &Home, jobs: &mpsc::Receiver<Job>, queue: &Mutex<Option<mpsc::Sender<Job>>>) {
+fn work(home: &Home, jobs: &mpsc::Receiver<Job>, queue: &Mutex<Option<Queue>>) {
     let mut redo = None;
-    let last_or_end = || {
-        let mut queue = queue.lock();
-        jobs.try_recv().inspect_err(|_| *queue = None).ok()
+    let next = || match jobs.recv_timeout(LINGER) {
+        Err(RecvTimeoutError::Timeout) => {
+            let mut queue = queue.lock();
+            jobs.try_recv().inspect_err(|_| *queue = None).ok()
+        }
+        job => job.ok(),
     };
-    while let Some(first) = jobs.recv_timeout(LINGER).ok().or_else(last_or_end) {
+    while let Some(first) = next() {
         commit_all(home, &mut redo, [first].into_iter().chain(jobs.try_iter()).take(MAX_SHARING_A_SYNC));
-        redo.take_if(|held| held.redo.len_bytes() > REDO_BYTES).into_iter().for_each(HeldRedo::retire);
+        let is_due = |held: &mut HeldRedo| held.redo.len_bytes() > REDO_BYTES || held.made_at.elapsed() > REDO_AGE;
+        redo.take_if(is_due).into_iter().for_each(HeldRedo::retire);
     }
     redo.into_iter().for_each(HeldRedo::retire);
 }

@@ -85,9 +85,11 @@ impl Lease {
         }
         self.journal = None;
         self.lock.write_all_at(&self.token, 0).map_err(|error| self.failed(error))?;
-        let (home, folder) = (self.log.home().clone(), self.folder.clone());
-        let opened =
-            blocking(move || home.replay_redos().and_then(|()| Journal::open(Arc::new(Folder::create(folder)?)))).await;
+        let (log, folder) = (self.log.clone(), self.folder.clone());
+        let opened = blocking(move || {
+            log.home().replay_redos(&log.id()).and_then(|()| Journal::open(Arc::new(Folder::create(folder)?)))
+        })
+        .await;
         self.journal = Some(Box::new(opened.map_err(|error| self.failed(error))?));
         self.report_damage();
         Ok(true)
@@ -100,6 +102,9 @@ impl Lease {
             let _ = self.work(move |journal| journal.settle(is_closing)).await;
         }
         self.held.take_if(|_| self.lock.unlock().is_ok());
+        if is_closing {
+            self.log.client().0.crowd.disperse().await;
+        }
     }
 
     /// Whether another process waits for the journal.

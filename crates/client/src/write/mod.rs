@@ -182,7 +182,7 @@ pub(crate) fn backlog(home: &Home, id: &LogId) -> Result<Backlog> {
     if !path.is_dir() {
         return Ok(Backlog::default());
     }
-    let state = home.replay_redos().and_then(|()| Journal::peek(&Folder::create(&path)?));
+    let state = home.replay_redos(id).and_then(|()| Journal::peek(&Folder::create(&path)?));
     Ok(state.map_err(Error::at(&path))?.backlog())
 }
 

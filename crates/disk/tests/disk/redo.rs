@@ -1,9 +1,8 @@
 //! Files that share a sync, under power cuts and failed calls.
 
 use std::io;
-use std::sync::Arc;
 
-use vinelog_disk::{Appender, FileName, FrameFile, Group, Item, Redo};
+use vinelog_disk::{Appender, FileName, FrameFile, Group, Item, Redo, Replayed};
 use vinelog_testkit::{SimDisk, for_seeds};
 
 const FILES: usize = 3;
@@ -13,7 +12,7 @@ fn write(disk: &SimDisk, rng: &mut fastrand::Rng, durable: &mut [u8; FILES]) -> 
     let create = |number| Appender::create(disk, FileName::new("test", number, 0)?, |_| Ok(()));
     let (mut files, mut written) = ((0..FILES as u32).map(create).collect::<io::Result<Vec<_>>>()?, [0; FILES]);
     for _ in 0..2 {
-        let mut redo = Redo::create(Arc::new(disk.clone()))?;
+        let mut redo = Redo::create(disk)?;
         for _ in 0..5 {
             for at in (0..rng.u8(1..6)).map(|_| rng.usize(..FILES)).collect::<Vec<_>>() {
                 let mut group = Group::default();
@@ -33,13 +32,18 @@ fn write(disk: &SimDisk, rng: &mut fastrand::Rng, durable: &mut [u8; FILES]) -> 
                 }
             }
         }
-        redo.retire(disk)?;
+        replay(disk)?;
     }
     Ok(())
 }
 
 fn replay(disk: &SimDisk) -> io::Result<()> {
-    FileName::list(disk, Redo::KIND)?.into_iter().try_for_each(|name| Redo::replay(disk, name, disk))
+    for name in FileName::list(disk, Redo::KIND)? {
+        let Replayed { mut failed, is_damaged } = Redo::replay(disk, name, disk)?;
+        assert!(!is_damaged, "a torn tail passed for damage");
+        failed.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+    }
+    Ok(())
 }
 
 fn check(disk: &SimDisk, durable: [u8; FILES]) {
@@ -77,4 +81,40 @@ fn what_shared_a_sync_survives_a_power_cut_at_any_step_and_another_during_the_re
             }
         });
     }
+}
+
+/// Two files that have shared two syncs.
+fn shared(disk: &SimDisk) -> (Redo, [Appender; 2]) {
+    let create = |number| Appender::create(disk, FileName::new("test", number, 0).unwrap(), |_| Ok(())).unwrap();
+    let (mut redo, mut files) = (Redo::create(disk).unwrap(), [0, 1].map(create));
+    for serial in 0..2 {
+        for file in &mut files {
+            let mut group = Group::default();
+            group.push(&[&[serial; 100]]);
+            file.append(&mut group).unwrap();
+        }
+        redo.sync(&mut files.each_mut().map(|file| (String::new(), file))).unwrap();
+    }
+    (redo, files)
+}
+
+#[test]
+fn a_file_that_cannot_be_written_is_named_and_its_bytes_are_kept() {
+    let disk = SimDisk::default();
+    let (redo, files) = shared(&disk);
+    assert!(!files[0].is_recyclable());
+    disk.fail_once_at(0);
+    let failed = Redo::replay(&disk, redo.name(), &disk).unwrap().failed;
+    assert_eq!(Vec::from_iter(failed.into_iter().map(|(path, _)| path)), [files[0].file().name().to_string()]);
+    // The kernel has dropped what it failed to write.
+    disk.flip_bit(&files[0].file().name().to_string(), 50);
+    check(&disk, [2, 2, 0]);
+}
+
+#[test]
+fn damage_to_what_was_synced_is_reported() {
+    let disk = SimDisk::default();
+    let name = shared(&disk).0.name();
+    disk.flip_bit(&name.to_string(), 100);
+    assert!(Redo::replay(&disk, name, &disk).unwrap().is_damaged);
 }

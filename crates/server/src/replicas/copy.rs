@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::Status;
@@ -180,7 +181,8 @@ impl Node {
             let done = move |result: Result<(), StoreError>| drop((sender.send(result.inspect(|()| then())), turn));
             node.store.stage(check()?, arrival_ms, done)?;
             // For a writer of one record at a time, waking the thread and being woken would take as long as the sync.
-            if !(is_sole_copy && node.store.commit_if_lone()) {
+            let has_other_threads = Handle::current().metrics().num_workers() > 1;
+            if !(is_sole_copy && has_other_threads && node.store.commit_if_lone()) {
                 node.commit_due.raise();
             }
             Ok::<_, StoreError>(())
