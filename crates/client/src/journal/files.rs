@@ -143,7 +143,7 @@ impl Files {
                 continue;
             }
             let joins = entries.last().is_none_or(|(last, _)| last.end == found.start);
-            if found.end > span.end || !joins || !wanted(&found) {
+            if !found.lies_before(span.end) || !joins || !wanted(&found) {
                 break;
             }
             entries.push((found, Leaves::parse(Bytes::copy_from_slice(body)).map_err(io::Error::other)?));
@@ -190,6 +190,9 @@ fn replay(disk: &dyn Disk, names: &[FileName], end: u64) -> io::Result<Replayed>
         is_damaged |= !state.get_or_insert_default().apply(&entry);
     }
     match state {
+        Some(state) if !state.is_possible() => {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "the journal's entries contradict each other"))
+        }
         Some(state) => Ok(Replayed { state, is_damaged }),
         None => Ok(Replayed { is_damaged: true, ..replay(disk, earlier, u64::MAX)? }),
     }

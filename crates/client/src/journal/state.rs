@@ -9,6 +9,8 @@ use vinelog_core::seal::Salt;
 use vinelog_core::tree::{Summary, Tree};
 
 const MAX_BOOKMARKS: usize = 256;
+/// No journal comes near this many records or bytes, and sums of them stay far from overflow.
+const MAX_POSITION: u64 = 1 << 60;
 
 /// A place among all the records that a journal has ever taken.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
@@ -95,6 +97,12 @@ pub struct Bookmarks {
 }
 
 impl Span {
+    /// Whether it could be a run of a journal that ends at `end`.
+    pub(crate) fn lies_before(&self, end: Position) -> bool {
+        [self.start.records, self.end.records, end.records, MAX_POSITION].is_sorted()
+            && [self.start.bytes, self.end.bytes, end.bytes, MAX_POSITION].is_sorted()
+    }
+
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.start < other.end && other.start < self.end
     }
@@ -134,6 +142,16 @@ impl State {
             }
         }
         true
+    }
+
+    /// Whether a writer could have got here. Checksums do not show that, only that the bytes are as they were written.
+    pub(crate) fn is_possible(&self) -> bool {
+        let fits =
+            |length: fn(&Span) -> u64, most| self.kept().map(|span| u128::from(length(&span))).sum::<u128>() <= most;
+        self.kept().chain([Span { start: self.end, end: self.end }]).all(|span| span.lies_before(self.end))
+            && fits(Span::records, self.end.records.into())
+            && fits(Span::bytes, self.end.bytes.into())
+            && self.signed.iter().all(|batch| batch.span.records() <= batch.checkpoint.checkpoint.size)
     }
 
     /// Drops the oldest unsigned records, up to `end`.
