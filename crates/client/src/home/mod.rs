@@ -7,6 +7,7 @@ mod lock;
 mod pins;
 mod receipts;
 mod redo;
+mod shown;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

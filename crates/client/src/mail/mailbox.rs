@@ -1,6 +1,6 @@
 //! Fetching mail from all of a user's inboxes, each message once.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -75,19 +75,22 @@ impl Client {
 
     /// Has the servers delete a message that waits for this user, as [`Mailbox::acknowledge`] does.
     pub async fn delete_mail(&self, id: MessageId) -> Result<()> {
-        if !self.waiting_mail().await?.contains(&id) {
+        let Some(time_us) = self.waiting_mail().await?.remove(&id) else {
             return Err(Error::NotFound(format!("no message {id} waits in the inbox")));
-        }
-        self.mailbox().acknowledge_ids(vec![id]).await
+        };
+        self.mailbox().acknowledge_all(vec![(id, time_us)]).await
     }
 
-    async fn waiting_mail(&self) -> Result<HashSet<MessageId>> {
-        let (home, mut after, mut ids) = (self.home().clone(), None, HashSet::new());
+    /// Each with the time at which it was accepted.
+    async fn waiting_mail(&self) -> Result<HashMap<MessageId, u64>> {
+        let (home, mut after, mut waiting) = (self.home().clone(), None, HashMap::new());
         let received = blocking(move || home.receipts()).await?;
         loop {
             let (_, page) = self.list_mail(after).await?;
-            ids.extend(page.iter().map(|listed| listed.id).filter(|id| !received.contains_key(id)));
-            let Some(last) = page.last() else { return Ok(ids) };
+            let Some(last) = page.last() else { return Ok(waiting) };
+            let shown = self.home().shown_of(&page)?;
+            let new = page.iter().filter(|listed| !received.contains_key(&listed.id) && !shown.contains(&listed.id));
+            waiting.extend(new.map(|listed| (listed.id, listed.time_us)));
             after = Some(*last);
         }
     }
@@ -133,11 +136,17 @@ impl Mailbox {
 
     /// Has the servers delete messages. This home never shows them again, and if no server answers, it tells them later.
     pub async fn acknowledge(&mut self, messages: &[Message]) -> Result<()> {
-        self.acknowledge_ids(messages.iter().map(|message| message.id).collect()).await
+        self.acknowledge_all(
+            messages.iter().map(|message| (message.id, message.time.as_microsecond() as u64)).collect(),
+        )
+        .await
     }
 
-    async fn acknowledge_ids(&mut self, ids: Vec<MessageId>) -> Result<()> {
+    async fn acknowledge_all(&mut self, messages: Vec<(MessageId, u64)>) -> Result<()> {
+        let ids: Vec<MessageId> = messages.iter().map(|(id, _)| *id).collect();
         self.note_receipts(ids.clone(), Vec::new()).await?;
+        // On a full disk, the receipts must still go out.
+        self.turn.iter().for_each(|turn| _ = self.client.home().note_shown(turn, &messages));
         ids.iter().for_each(|id| _ = (self.shown.remove(id), self.in_hand.remove(id)));
         let sent = self.send_receipts().await;
         self.turn.take_if(|_| self.listed.is_empty() && self.in_hand.is_empty());
@@ -157,6 +166,10 @@ impl Mailbox {
         self.send_receipts().await?;
         let (channel, page) = self.client.list_mail(self.after).await?;
         if let Some(last) = page.last() {
+            let offered_again = self.client.home().shown_of(&page)?;
+            if !offered_again.is_empty() {
+                self.note_receipts(Vec::from_iter(offered_again), Vec::new()).await?;
+            }
             self.after = Some(*last);
             let received = self.client.home().receipts()?;
             self.listed.extend(

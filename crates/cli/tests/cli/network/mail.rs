@@ -54,6 +54,7 @@ fn a_server_that_is_cut_off_answers_for_an_inbox_only_if_no_other_does() {
     assert_eq!(bob.through(&net.servers[1].address).mail(), ["before"]);
     assert_eq!(bob.mail(), [""; 0]);
     [1, 2].into_iter().for_each(|at| net.kill(at));
+    assert_eq!(bob.mail(), [""; 0], "the home remembers what it has shown");
     assert_eq!(cy.mail(), ["before"]);
 }
 
