@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use vinelog_core::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS, MAX_LOG_RECORDS};
 use vinelog_core::tree::{Summary, TimeSpan};
 use vinelog_core::{Leaves, LogId, Signature, encode};
 use vinelog_disk::{FRAME_HEADER_BYTES, Group};
@@ -109,11 +110,16 @@ pub(crate) fn push_batch(group: &mut Group, stamp: &Stamp, leaves: &Leaves, summ
 pub(crate) fn parse_frame(body: &[u8]) -> Option<(Stamp, Body)> {
     let (kind, mut rest) = body.split_first()?;
     let stamp = Stamp::deserialize(&mut rest).ok()?;
+    // A checksum does not show that a server wrote the frame, and these lengths size reads.
+    if stamp.end > MAX_LOG_RECORDS || !(1..=MAX_BATCH_RECORDS).contains(&stamp.end.saturating_sub(stamp.first)) {
+        return None;
+    }
     match *kind {
-        RECORDS => Some((stamp, Body::Records)),
+        RECORDS => (rest.len() <= MAX_BATCH_BYTES).then_some((stamp, Body::Records)),
         SUMMARY => {
             let (records_frame_bytes, summary) = <(u32, Summary)>::try_from_slice(rest).ok()?;
-            let fits = records_frame_bytes as usize >= RECORDS_OFFSET && summary.range() == (stamp.first..stamp.end);
+            let fits = (RECORDS_OFFSET..=RECORDS_OFFSET + MAX_BATCH_BYTES).contains(&(records_frame_bytes as usize))
+                && summary.range() == (stamp.first..stamp.end);
             fits.then_some((stamp, Body::Summary { records_frame_bytes, summary }))
         }
         _ => None,

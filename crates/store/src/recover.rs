@@ -153,7 +153,11 @@ impl Store {
     /// Replays a batch whose summary is damaged, by hashing its records again.
     fn replay_records(&self, file: &FrameFile, stamp: &Stamp, place: Place) -> Result<(), StoreError> {
         let records = file.read(place.offset + RECORDS_OFFSET as u64, place.records_bytes() as usize)?;
-        self.replay_batch(stamp, place, Summary::of(stamp.first, &Leaves::parse(records.into())?));
+        if let Some(leaves) =
+            Leaves::parse(records.into()).ok().filter(|leaves| leaves.count() == stamp.end - stamp.first)
+        {
+            self.replay_batch(stamp, place, Summary::of(stamp.first, &leaves));
+        }
         Ok(())
     }
 

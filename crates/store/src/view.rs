@@ -194,7 +194,7 @@ impl View<'_> {
         for run in extents.chunk_by(|a, b| (a.place.segment, a.place.end()) == (b.place.segment, b.place.offset)) {
             let (start, end) = (run[0].place.offset, run[run.len() - 1].place.end());
             let Some(file) = self.store.segments.file(run[0].place.segment)? else {
-                batches.extend(run.iter().map(|extent| Batch::salvage(extent, Bytes::new())));
+                batches.extend(run.iter().map(|extent| Batch::salvage(extent, Leaves::default())));
                 continue;
             };
             let bytes = Bytes::from(file.read(start, (end - start) as usize)?);
@@ -202,11 +202,13 @@ impl View<'_> {
                 let at = (extent.place.offset - start) as usize;
                 let frame = at..at + extent.place.records_frame_bytes as usize;
                 let records = bytes.slice(at + RECORDS_OFFSET..frame.end);
-                batches.push(if file.is_intact(extent.place.offset, &bytes[frame]) {
-                    Batch { range: extent.range(), leaves: Leaves::parse(records)?, damaged: Vec::new() }
+                let (range, is_intact) = (extent.range(), file.is_intact(extent.place.offset, &bytes[frame]));
+                let leaves = Leaves::salvage(records);
+                batches.push(if is_intact && leaves.count() == range.end - range.start {
+                    Batch { range, leaves, damaged: Vec::new() }
                 } else {
                     tracing::error!("{} is damaged at byte {}", file.name(), extent.place.offset);
-                    Batch::salvage(extent, records)
+                    Batch::salvage(extent, leaves)
                 });
             }
         }
@@ -294,8 +296,7 @@ impl Hashes for View<'_> {
 
 impl Batch {
     /// Keeps the pieces of a damaged batch that still have their hash.
-    fn salvage(extent: &Extent, records: Bytes) -> Self {
-        let leaves = Leaves::salvage(records);
+    fn salvage(extent: &Extent, leaves: Leaves) -> Self {
         let (mut rest, mut damaged) = (leaves.clone(), Vec::<Range<u64>>::new());
         for (subtree, piece) in extent.summary.pieces() {
             if Piece::of(&rest.split_to(1 << subtree.level)).hash != piece.hash {
