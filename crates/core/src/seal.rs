@@ -10,7 +10,9 @@
 
 use std::ops::Range;
 
-use aws_lc_rs::cipher::{AES_256, EncryptingKey, EncryptionContext, UnboundCipherKey};
+use aes::Aes256Enc;
+use aes::cipher::{Array, BlockCipherEncrypt, KeyInit, KeyIvInit, StreamCipher};
+use ctr::Ctr32BE;
 use integer_encoding::VarInt;
 use zeroize::Zeroizing;
 
@@ -29,7 +31,7 @@ const LACKS_KEY: Invalid = Invalid::Content("the record is under a key that the 
 pub struct EpochKey {
     epoch: u32,
     /// Encrypts the counter blocks that the records' keys are made of.
-    deriver: EncryptingKey,
+    deriver: Aes256Enc,
 }
 
 /// The epoch keys of one log, from epoch 0 on.
@@ -52,7 +54,7 @@ struct Sealed<'a> {
 impl EpochKey {
     pub(crate) fn new(epoch: u32, key: &[u8; KEY_BYTES]) -> Self {
         let derived = keys::expand(&keys::expander(key), &[b"vinelog record keys v1"]);
-        Self { epoch, deriver: EncryptingKey::ecb(aes(&derived)).expect("AES has this mode") }
+        Self { epoch, deriver: Aes256Enc::new((&*derived).into()) }
     }
 
     /// The epoch's number.
@@ -88,7 +90,7 @@ impl EpochKey {
             }
         }
         let mut blocks = Zeroizing::new(blocks.into_boxed_slice());
-        self.deriver.less_safe_encrypt(&mut blocks, EncryptionContext::None).expect("these are whole blocks");
+        self.deriver.encrypt_blocks(Array::slice_as_chunks_mut(&mut blocks).0);
         RecordKeys(blocks)
     }
 }
@@ -177,15 +179,10 @@ fn commitments(keys: &[[u8; KEY_BYTES]]) -> Vec<Hash> {
 
 /// Encrypts or decrypts `text` onto the end of `out`, and returns where it lies.
 fn push_crypted(out: &mut Vec<u8>, key: &[u8; KEY_BYTES], text: &[u8]) -> Range<usize> {
-    let (start, zero) = (out.len(), EncryptionContext::Iv128([0; 16].into()));
+    let start = out.len();
     out.extend_from_slice(text);
-    let crypted = EncryptingKey::ctr(aes(key)).and_then(|cipher| cipher.less_safe_encrypt(&mut out[start..], zero));
-    crypted.expect("AES-CTR takes any length");
+    Ctr32BE::<Aes256Enc>::new(key.into(), &Array::default()).apply_keystream(&mut out[start..]);
     start..out.len()
-}
-
-fn aes(key: &[u8; KEY_BYTES]) -> UnboundCipherKey {
-    UnboundCipherKey::new(&AES_256, key).expect("AES-256 takes 32 bytes")
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::home::Cursor;
 use crate::{Error, Result, blocking, joined};
 
 /// How many chunks are fetched and opened ahead of the application.
-const CHUNKS_AHEAD: usize = 4;
+const CHUNKS_AHEAD: usize = 8;
 
 /// The records that a [`Query`](crate::Query) wants, each verified, and in each log's order.
 pub struct Reader {
