@@ -1,9 +1,13 @@
 //! Puts redb on a [`File`], and opens it again after a failure.
 
 mod backend;
+mod fingerprint;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
 use redb::{Database, Durability, ReadTransaction, ReadableDatabase, WriteTransaction};
@@ -19,9 +23,15 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// Opens the database and checks all of its checksums.
+    /// Opens the database, and fails if any of it is damaged.
     pub fn open(file: Arc<dyn File>, cache_bytes: usize) -> Result<Self, redb::Error> {
-        Ok(Self { database: RwLock::new(Some(open(&file, cache_bytes, true)?)), file, cache_bytes })
+        let mut backend = Backend::open(file.clone())?;
+        // What cannot be read may be a free page, which redb's check does not need.
+        let _ = backend.survey();
+        let is_sound = backend.is_sound.clone();
+        let database = open(backend, cache_bytes, !is_sound.load(Ordering::SeqCst))?;
+        is_sound.store(true, Ordering::SeqCst);
+        Ok(Self { database: RwLock::new(Some(database)), file, cache_bytes })
     }
 
     /// Reads from one snapshot. After a failure it opens the database again, and tries once more.
@@ -66,15 +76,15 @@ impl Tables {
     fn reopen(&self) -> Result<(), redb::Error> {
         let mut database = self.database.write();
         *database = None;
-        *database = Some(open(&self.file, self.cache_bytes, false)?);
+        *database = Some(open(Backend::open(self.file.clone())?, self.cache_bytes, false)?);
         Ok(())
     }
 }
 
-fn open(file: &Arc<dyn File>, cache_bytes: usize, check: bool) -> Result<Database, redb::Error> {
+fn open(backend: Backend, cache_bytes: usize, check: bool) -> Result<Database, redb::Error> {
     let mut builder = Database::builder();
     builder.set_cache_size(cache_bytes).set_check_integrity_on_open(check);
-    Ok(builder.create_with_backend(Backend::open(file.clone())?)?)
+    Ok(builder.create_with_backend(backend)?)
 }
 
 /// An error as one of I/O. One that was that keeps its kind, so that a full disk can be told.
