@@ -9,6 +9,7 @@ use vinelog_core::{Retention, SignedCheckpoint, VerifiedCheckpoint, tree};
 use vinelog_proto::split_hashes;
 use vinelog_proto::v1::{self, Reason};
 
+use crate::home::Cell;
 use crate::link::{ANSWER_TIMEOUT, Channel};
 use crate::route::Whom;
 use crate::{Error, Log, Notice, Result};
@@ -37,6 +38,22 @@ pub(crate) enum Lineage {
 impl Head {
     pub(crate) fn size(&self) -> u64 {
         self.checkpoint.size
+    }
+}
+
+impl Cell<SignedCheckpoint> {
+    /// Remembers `new` if it is known to extend what was seen, and otherwise returns that.
+    pub(crate) fn advance(
+        &mut self,
+        extends: impl FnOnce(&SignedCheckpoint) -> bool,
+        new: SignedCheckpoint,
+    ) -> Result<Option<SignedCheckpoint>> {
+        let mut other = None;
+        self.update(|seen| {
+            other = seen.filter(|seen| seen.checkpoint.size > 0 && !extends(seen));
+            other.is_none().then_some(new)
+        })?;
+        Ok(other)
     }
 }
 
@@ -158,7 +175,9 @@ impl Log {
     /// Returns whether that was a later one.
     async fn see(&self, mut base: SignedCheckpoint, new: SignedCheckpoint) -> Result<bool> {
         loop {
-            let Some(other) = self.swap_seen(|seen| *seen == base, new)?.filter(|other| *other != new) else {
+            let Some(other) =
+                self.home().seen(&self.id()).advance(|seen| *seen == base, new)?.filter(|other| *other != new)
+            else {
                 return Ok(false);
             };
             if other.checkpoint.size > new.checkpoint.size {
@@ -168,20 +187,6 @@ impl Log {
             self.check_extends(&other, &new).await?;
             base = other;
         }
-    }
-
-    /// Remembers `new` if it is known to extend what was seen, and otherwise returns that.
-    pub(crate) fn swap_seen(
-        &self,
-        extends: impl FnOnce(&SignedCheckpoint) -> bool,
-        new: SignedCheckpoint,
-    ) -> Result<Option<SignedCheckpoint>> {
-        let mut other = None;
-        self.home().seen(&self.id()).update(|seen| {
-            other = seen.filter(|seen| seen.checkpoint.size > 0 && !extends(seen));
-            other.is_none().then_some(new)
-        })?;
-        Ok(other)
     }
 
     fn forked(&self, seen: &SignedCheckpoint, served: &SignedCheckpoint) -> Error {

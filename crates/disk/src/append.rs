@@ -14,8 +14,8 @@ const MAX_PADDING_BYTES: u64 = 256 << 10;
 const QUICK_SYNC: Duration = Duration::from_millis(1);
 /// A disk is taken to be quick after this many such syncs in a row.
 const QUICK_STREAK: u32 = 16;
-/// A sync that makes the file longer is slower, so this much must be left of the padding.
-const QUICK_ROOM_BYTES: u64 = 4 << 10;
+/// A commit of more than this is worth a thread. So is one that makes the file longer.
+pub const QUICK_BYTES: u64 = 4 << 10;
 
 /// The one writer of a frame file. After any failure, the file ends where it was last synced.
 pub struct Appender {
@@ -24,6 +24,8 @@ pub struct Appender {
     synced: u64,
     /// The file has content or zeros up to here.
     written: u64,
+    /// All that is not yet durable, if that is one small group. It saves a redo file from reading it back.
+    unsynced: Option<Vec<u8>>,
     /// A failed write may have left bytes past `synced`.
     dirty: bool,
     /// How many syncs in a row were quick.
@@ -59,7 +61,7 @@ impl Appender {
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<Self> {
         let name = file.name();
-        let mut appender = Self { file, end: 0, synced: 0, written, dirty: false, quick_syncs: 0, is_recyclable: true };
+        let mut appender = Self { is_recyclable: true, ..Self::at(file, 0, written) };
         let made = fill(&mut appender)
             .and_then(|()| appender.sync())
             .and_then(|()| disk.rename(&name.draft(), &name.to_string()))
@@ -84,7 +86,11 @@ impl Appender {
             written = end;
         }
         file.file.sync()?;
-        Ok(Self { file, end, synced: end, written, dirty: false, quick_syncs: 0, is_recyclable: false })
+        Ok(Self::at(file, end, written))
+    }
+
+    fn at(file: FrameFile, end: u64, written: u64) -> Self {
+        Self { file, end, synced: end, written, unsynced: None, dirty: false, quick_syncs: 0, is_recyclable: false }
     }
 
     /// The file.
@@ -122,8 +128,9 @@ impl Appender {
             let _ = self.reserve(group.len_bytes());
         }
         let offset = self.end;
-        let written = self.file.file.write_at(offset, group.place(self.file.name(), offset, self.synced));
-        self.undo_on_failure(written)?;
+        let bytes = group.place(self.file.name(), offset, self.synced);
+        self.undo_on_failure(self.file.file.write_at(offset, bytes))?;
+        self.unsynced = (offset == self.synced && bytes.len() as u64 <= QUICK_BYTES).then(|| bytes.to_vec());
         self.end += group.len_bytes();
         self.written = self.written.max(self.end);
         Ok(offset)
@@ -145,7 +152,7 @@ impl Appender {
 
     /// Whether a small commit is likely to take so little time that its caller can wait for it on any thread.
     pub fn is_quick(&self) -> bool {
-        self.quick_syncs >= QUICK_STREAK && !self.dirty && !self.would_grow(QUICK_ROOM_BYTES)
+        self.quick_syncs >= QUICK_STREAK && !self.dirty && !self.would_grow(QUICK_BYTES)
     }
 
     /// Whether the file may be given to [`Self::recycle`] once it is no longer needed.
@@ -156,11 +163,12 @@ impl Appender {
     /// What is not yet durable and its offset, for a redo file.
     pub(crate) fn share_unsynced(&mut self) -> io::Result<(u64, Vec<u8>)> {
         self.is_recyclable = false;
-        Ok((self.synced, self.file.read(self.synced, (self.end - self.synced) as usize)?))
+        let read = || self.file.read(self.synced, (self.end - self.synced) as usize);
+        Ok((self.synced, self.unsynced.take().map_or_else(read, Ok)?))
     }
 
     pub(crate) fn note_durable(&mut self) {
-        self.synced = self.end;
+        (self.synced, self.unsynced) = (self.end, None);
         // Without the marker, damage to the last group would pass for a torn tail. The next group overwrites it.
         let _ = self.write_marker();
     }
@@ -191,7 +199,7 @@ impl Appender {
 
     fn undo_on_failure(&mut self, result: io::Result<()>) -> io::Result<()> {
         if result.is_err() {
-            (self.end, self.dirty) = (self.synced, true);
+            (self.end, self.unsynced, self.dirty) = (self.synced, None, true);
             // If this fails too, the next write tries again first.
             let _ = self.clean();
         }

@@ -91,6 +91,14 @@ pub fn open_private(path: &Path) -> io::Result<fs::File> {
     private().create(true).truncate(false).open(path)
 }
 
+/// Spares a file that is read and written in turns the change to its inode that each read would make.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn ignore_access_times(file: &fs::File) {
+    // Only its owner may ask for that.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::NOATIME);
+}
+
 /// Reads a file of certificates or keys. One that is longer than any such file is not read to its end.
 pub fn read_credentials(path: &Path) -> io::Result<Vec<u8>> {
     const LIMIT_BYTES: usize = 4 << 20;

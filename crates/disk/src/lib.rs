@@ -14,8 +14,10 @@ mod scan;
 use std::io;
 use std::sync::Arc;
 
-pub use append::Appender;
-pub use folder::{Folder, create_private_folder, open_private, read_credentials, write_new, write_replacing};
+pub use append::{Appender, QUICK_BYTES};
+pub use folder::{
+    Folder, create_private_folder, ignore_access_times, open_private, read_credentials, write_new, write_replacing,
+};
 pub use frame::{FRAME_HEADER_BYTES, FrameFile, Group};
 pub use name::FileName;
 pub use redo::{Redo, Replayed};

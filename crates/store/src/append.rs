@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use vinelog_core::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS};
 use vinelog_core::tree::{Summary, Tree};
 use vinelog_core::{Invalid, Leaves, Signature, SignedCheckpoint, VerifiedCheckpoint};
-use vinelog_disk::{Appender, Group};
+use vinelog_disk::{Appender, Group, QUICK_BYTES};
 
 use crate::format::{self, Extent, LogKey, Place, SegmentId, Stamp};
 use crate::index::Position;
@@ -16,7 +16,6 @@ use crate::{Log, Store, StoreError};
 
 /// Appends are refused while this many batches wait for the index, which happens only if it keeps failing.
 const MAX_UNINDEXED_BATCHES: usize = 200_000;
-const SMALL_RECORD_BYTES: u64 = 4 << 10;
 
 /// A batch within the limits, hashed, with a checkpoint that the log's writer signed.
 pub struct CheckedBatch {
@@ -219,8 +218,7 @@ impl Store {
 
 fn lone(batches: &[Staged]) -> Option<LogKey> {
     let [Staged { log, extent: Some(extent), .. }] = batches else { return None };
-    (extent.range().end - extent.range().start == 1 && extent.place.records_bytes() <= SMALL_RECORD_BYTES)
-        .then_some(log.key)
+    (extent.range().end - extent.range().start == 1 && extent.place.records_bytes() <= QUICK_BYTES).then_some(log.key)
 }
 
 impl Writer {

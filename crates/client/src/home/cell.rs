@@ -19,12 +19,14 @@ const BODY_BYTES: usize = 224;
 
 pub(crate) struct Cell<T> {
     path: PathBuf,
+    /// Stays open from one update to the next.
+    file: Option<File>,
     content: PhantomData<fn(T)>,
 }
 
 impl<T: BorshSerialize + BorshDeserialize> Cell<T> {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, content: PhantomData }
+        Self { path, file: None, content: PhantomData }
     }
 
     pub(crate) fn get(&self) -> Result<Option<T>> {
@@ -35,12 +37,12 @@ impl<T: BorshSerialize + BorshDeserialize> Cell<T> {
     }
 
     /// Stores what `change` makes of the value, if it makes anything. A power cut may undo this.
-    pub(crate) fn update(&self, change: impl FnOnce(Option<T>) -> Option<T>) -> Result<()> {
+    pub(crate) fn update(&mut self, change: impl FnOnce(Option<T>) -> Option<T>) -> Result<()> {
         self.write(change).map(drop).map_err(Error::at(&self.path))
     }
 
     /// Stores a value durably. This blocks.
-    pub(crate) fn set(&self, value: T) -> Result<()> {
+    pub(crate) fn set(&mut self, value: T) -> Result<()> {
         if !self.path.exists() {
             let mut slots = [0; 2 * SLOT_BYTES];
             slots[..SLOT_BYTES].copy_from_slice(&slot(0, &value));
@@ -49,19 +51,21 @@ impl<T: BorshSerialize + BorshDeserialize> Cell<T> {
                 written => return written.map_err(Error::at(&self.path)),
             }
         }
-        let synced = self.write(|_| Some(value)).and_then(|file| file.unlock().and_then(|()| file.sync_data()));
+        let synced = self.write(|_| Some(value)).and_then(File::sync_data);
         synced.map_err(Error::at(&self.path))
     }
 
-    fn write(&self, change: impl FnOnce(Option<T>) -> Option<T>) -> io::Result<File> {
-        let file = vinelog_disk::open_private(&self.path)?;
+    fn write(&mut self, change: impl FnOnce(Option<T>) -> Option<T>) -> io::Result<&File> {
+        let open = || vinelog_disk::open_private(&self.path).inspect(vinelog_disk::ignore_access_times);
+        let file = self.file.take().map_or_else(open, Ok)?;
         file.lock()?;
         let (generation, value) = newest(&file)?.unzip();
         if let Some(value) = change(value) {
             let generation = generation.map_or(0, |generation| generation + 1);
             file.write_all_at(&slot(generation, &value), generation % 2 * SLOT_BYTES as u64)?;
         }
-        Ok(file)
+        file.unlock()?;
+        Ok(self.file.insert(file))
     }
 }
 
@@ -97,7 +101,7 @@ mod tests {
     #[test]
     fn a_torn_update_leaves_the_value_before() {
         let folder = tempfile::tempdir().unwrap();
-        let cell = Cell::<u64>::new(folder.path().join("cell"));
+        let mut cell = Cell::<u64>::new(folder.path().join("cell"));
         assert_eq!(cell.get().unwrap(), None);
         for value in 1..5 {
             cell.set(value).unwrap();

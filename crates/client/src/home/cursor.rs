@@ -13,7 +13,7 @@ use crate::{Error, Home, Result};
 pub(crate) struct Cursor {
     folder: PathBuf,
     /// Exists once the cursor has a place in every log that its pattern matched at the start.
-    started: Cell<()>,
+    started: PathBuf,
     _lock: Lock,
 }
 
@@ -32,7 +32,7 @@ impl Home {
     pub(crate) fn rewind_cursors(&self, log: &LogId, size: u64) -> Result<bool> {
         let mut has_any = false;
         for cursor in self.list("cursors")? {
-            let place = place(&self.0.join("cursors").join(cursor), log);
+            let mut place = place(&self.0.join("cursors").join(cursor), log);
             let Some(next) = place.get()? else { continue };
             has_any = true;
             place.set(next.min(size))?;
@@ -50,7 +50,7 @@ impl Home {
                 "another reader is using the cursor {name:?}\nhint: give each reader a cursor of its own"
             ))
         })?;
-        Ok(Cursor { started: Cell::new(folder.join(format!("{source}.started"))), folder, _lock: lock })
+        Ok(Cursor { started: folder.join(format!("{source}.started")), folder, _lock: lock })
     }
 }
 
@@ -64,11 +64,11 @@ impl Cursor {
     }
 
     pub(crate) fn has_started(&self) -> Result<bool> {
-        Ok(self.started.get()?.is_some())
+        Ok(Cell::<()>::new(self.started.clone()).get()?.is_some())
     }
 
     pub(crate) fn mark_started(&self) -> Result<()> {
-        self.started.set(())
+        Cell::new(self.started.clone()).set(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! A lock on a file of the home.
 
 use std::fs::{File, TryLockError};
+use std::io;
 use std::path::Path;
 
 use super::make_parent;
@@ -22,6 +23,11 @@ impl Lock {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(Error::at(path)(error)),
         }
+    }
+
+    /// This blocks.
+    pub(super) fn wait_for(file: File) -> io::Result<Self> {
+        file.lock().map(|()| Self { file, process: std::process::id() })
     }
 }
 

@@ -92,7 +92,7 @@ impl Home {
             return Ok(me.first == first);
         }
         let path = self.first_device_path(user);
-        let cell = Cell::new(path.clone());
+        let mut cell = Cell::new(path.clone());
         let mut known = cell.get()?;
         if known.is_none() {
             make_parent(&path)?;
@@ -182,7 +182,7 @@ impl Home {
     }
 
     pub(crate) fn log_folder(&self, id: &LogId) -> PathBuf {
-        self.0.join("logs").join(id.to_string())
+        self.0.join(log_path(id))
     }
 
     fn first_device_path(&self, user: Id) -> PathBuf {
@@ -196,6 +196,10 @@ impl Home {
     fn writes_path(&self, name: &Name) -> PathBuf {
         self.0.join("writes").join(file_name(name.folded()))
     }
+}
+
+pub(super) fn log_path(id: &LogId) -> String {
+    format!("logs/{id}")
 }
 
 fn pin_path(name: &Name) -> PathBuf {

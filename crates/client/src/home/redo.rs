@@ -11,6 +11,8 @@ use vinelog_core::LogId;
 use vinelog_disk::{FileName, Folder, Redo, Replayed};
 
 use super::Home;
+use super::lock::Lock;
+use super::pins::log_path;
 
 /// A redo file of this process.
 pub(crate) struct HeldRedo {
@@ -21,13 +23,10 @@ pub(crate) struct HeldRedo {
     _lock: File,
 }
 
-/// Held while a file is made or replayed, since its own lock does not then tell whether it is in use.
-struct Gate(File);
-
 impl Home {
     /// The folder of a log's journal, from the home's, as a redo file names it.
     pub(crate) fn journal_path(id: &LogId) -> String {
-        format!("logs/{id}/journal/")
+        log_path(id) + "/journal/"
     }
 
     pub(crate) fn create_redo(&self) -> io::Result<HeldRedo> {
@@ -73,9 +72,9 @@ impl Home {
         }
     }
 
-    fn pass_gate(&self) -> io::Result<Gate> {
-        let folder = File::open(self.redo_folder())?;
-        folder.lock().map(|()| Gate(folder))
+    /// Held while a file is made or replayed, since its own lock does not then tell whether it is in use.
+    fn pass_gate(&self) -> io::Result<Lock> {
+        Lock::wait_for(File::open(self.redo_folder())?)
     }
 
     fn redo_folder(&self) -> PathBuf {
@@ -87,12 +86,5 @@ impl HeldRedo {
     /// If this fails, the file is replayed when a journal is next opened.
     pub(crate) fn retire(self) {
         let _ = Redo::replay(&self.folder, self.redo.name(), &self.home);
-    }
-}
-
-impl Drop for Gate {
-    fn drop(&mut self) {
-        // Closing it would not be enough if the process has forked meanwhile.
-        let _ = self.0.unlock();
     }
 }

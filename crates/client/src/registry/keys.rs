@@ -172,7 +172,7 @@ impl Log {
     /// Asks about the log's keys. Its epoch must not be older than one that this home has seen, which a removed reader
     /// may know.
     async fn ask_with_epoch(&self, question: &Question) -> Result<(Proven, Option<Epoch>)> {
-        let cell = self.home().epoch(&self.id());
+        let mut cell = self.home().epoch(&self.id());
         let seen = cell.get()?.flatten();
         let answer = match self.client().ask(question).await {
             Err(Error::NotFound(_)) => return Err(self.why_missing().await),

@@ -378,12 +378,12 @@ impl Driver {
 
     /// Notes that the server has the journal's batches up to `size`, and tells those who wait for them.
     fn acknowledge(&mut self, size: u64) -> Result<()> {
-        let state = self.lease.journal().state();
+        let (state, seen) = self.lease.state_and_seen();
         let count = state.signed.partition_point(|batch| batch.checkpoint.checkpoint.size <= size);
         let Some(newest) = count.checked_sub(1).map(|last| state.signed[last].checkpoint) else { return Ok(()) };
         let batches = || state.signed.range(..count);
         let is_own = |seen: &_| state.acknowledged == Some(*seen) || batches().any(|batch| batch.checkpoint == *seen);
-        self.log.swap_seen(is_own, newest)?;
+        seen.advance(is_own, newest)?;
         for batch in batches() {
             let span = batch.span;
             while let Some(pending) = self.pending.pop_front_if(|pending| pending.start < span.end) {

@@ -12,17 +12,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
-use vinelog_disk::Folder;
+use vinelog_core::SignedCheckpoint;
+use vinelog_disk::{Folder, QUICK_BYTES};
 
 use super::crowd::Busy;
 use super::signing::Signing;
+use crate::home::Cell;
 use crate::journal::{Journal, Outgoing, Parcel, Staged, State};
 use crate::{Error, Log, Notice, Result, blocking};
 
 const POLL_EVERY: Duration = Duration::from_millis(2);
 const NOTICE_AFTER: Duration = Duration::from_secs(3);
-/// A commit of more than this is worth a thread and a sync of its own.
-const SMALL_COMMIT_BYTES: usize = 4 << 10;
+const HELD: &str = "the journal is held, and no work on it has failed";
 
 pub(super) struct Lease {
     log: Log,
@@ -32,6 +33,8 @@ pub(super) struct Lease {
     token: [u8; 16],
     held: Option<Busy>,
     journal: Option<Box<Journal>>,
+    /// Open only while the journal is held.
+    seen: Option<Cell<SignedCheckpoint>>,
 }
 
 /// Records on their way into a journal.
@@ -65,7 +68,7 @@ impl Lease {
             vinelog_disk::create_private_folder(&folder).map_err(Error::at(&folder))?;
             let open = |name| vinelog_disk::open_private(&folder.join(name)).map_err(Error::at(&folder));
             let (lock, turn) = (Arc::new(open("lock")?), open("turn")?);
-            Ok(Self { log, folder, lock, turn, token: vinelog_core::random(), held: None, journal: None })
+            Ok(Self { log, folder, lock, turn, token: vinelog_core::random(), held: None, journal: None, seen: None })
         })
         .await
     }
@@ -101,6 +104,7 @@ impl Lease {
             // What this fails to write is learnt from the server again.
             let _ = self.work(move |journal| journal.settle(is_closing)).await;
         }
+        self.seen = None;
         self.held.take_if(|_| self.lock.unlock().is_ok());
         if is_closing {
             self.log.client().0.crowd.disperse().await;
@@ -118,14 +122,20 @@ impl Lease {
     }
 
     pub(super) fn journal(&mut self) -> &mut Journal {
-        self.journal.as_mut().expect("the journal is held, and no work on it has failed")
+        self.journal.as_mut().expect(HELD)
+    }
+
+    /// The journal's state, and the newest checkpoint that the home has seen.
+    pub(super) fn state_and_seen(&mut self) -> (&State, &mut Cell<SignedCheckpoint>) {
+        let seen = self.seen.get_or_insert_with(|| self.log.home().seen(&self.log.id()));
+        (self.journal.as_ref().expect(HELD).state(), seen)
     }
 
     /// Journals records and, given keys, signs the oldest. After a failure the journal must be taken again.
     pub(super) async fn commit(&mut self, parcels: Vec<Parcel>, keys: Option<Signing>) -> Result<Vec<Outgoing>> {
         let (log, mut journal) = (self.log.clone(), self.take_journal());
         let (crowd, bytes) = (&log.client().0.crowd, parcels.iter().map(|parcel| parcel.records.bytes().len()));
-        let is_small = bytes.sum::<usize>() <= SMALL_COMMIT_BYTES && journal.is_light(keys.is_some());
+        let is_small = bytes.sum::<usize>() as u64 <= QUICK_BYTES && journal.is_light(keys.is_some());
         let is_lone = matches!(&parcels[..], [only] if only.records.count() == 1) && journal.state().signed.is_empty();
         let commit = Commit { parcels, keys, _lock: self.lock.clone() };
         let done = if is_small && crowd.is_large() {
@@ -151,7 +161,7 @@ impl Lease {
     }
 
     fn take_journal(&mut self) -> Box<Journal> {
-        self.journal.take().expect("the journal is held, and no work on it has failed")
+        self.journal.take().expect(HELD)
     }
 
     fn take_back<T>(&mut self, done: io::Result<(Box<Journal>, T)>) -> Result<T> {
