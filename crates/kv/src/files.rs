@@ -65,7 +65,7 @@ impl Shelf {
         let (versions, waiting): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.staged.lock()).into_iter().unzip();
         let mut writer = self.writer.lock();
         let news = self.news(versions.into_iter().flatten());
-        let written = news.and_then(|news| self.write(&mut writer, news)).map_err(Arc::new);
+        let written = news.and_then(|news| self.write(&mut writer, news, |_, _| true)).map_err(Arc::new);
         drop(writer);
         waiting.into_iter().for_each(|done| done(written.clone()));
     }
@@ -177,10 +177,16 @@ impl Shelf {
             versions.push((version, kept));
         }
         drop(index);
-        self.write(&mut writer, versions)
+        // One that is forgotten during the sync must not come back.
+        self.write(&mut writer, versions, |index, slot| index.get(slot).is_some())
     }
 
-    fn write(&self, writer: &mut Writer, versions: Vec<(Summary, Kept)>) -> io::Result<()> {
+    fn write(
+        &self,
+        writer: &mut Writer,
+        versions: Vec<(Summary, Kept)>,
+        is_wanted: fn(&Index, &Slot) -> bool,
+    ) -> io::Result<()> {
         if versions.is_empty() {
             return Ok(());
         }
@@ -208,11 +214,10 @@ impl Shelf {
         self.names.write().insert(name.number, (name, active.end()));
         let mut index = self.index.lock();
         for (client, version, start, length) in frames {
-            index.merge(
-                &client,
-                &version,
-                Location { file: name.number, offset: (offset + start) as u32, length: length as u32 },
-            );
+            if is_wanted(&index, &version.slot) {
+                let location = Location { file: name.number, offset: (offset + start) as u32, length: length as u32 };
+                index.merge(&client, &version, location);
+            }
         }
         Ok(())
     }

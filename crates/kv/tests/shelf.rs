@@ -1,7 +1,7 @@
 //! The shelf against a plain map, through restarts, power cuts, damage and jumps of the clock.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Once, mpsc};
 
 use vinelog_core::value::{Author, Content, Kept, Key, Signed, Slot, Stamp};
 use vinelog_core::{SigningKey, encode};
@@ -146,4 +146,19 @@ fn a_jump_of_the_clock_that_is_undone_loses_no_value_and_no_charge() {
     assert_eq!((contents(&shelf, 2000), held(&shelf, 2000)), before);
     shelf.maintain(at(9000)).unwrap();
     assert!(shelf.count() == 0 && shelf.file_bytes() < 70_000);
+}
+
+/// Those that were being moved came back, and a server that was being removed then kept them for ten minutes.
+#[test]
+fn a_value_that_is_forgotten_while_its_file_is_compacted_stays_forgotten() {
+    let disk = SimDisk::default();
+    let (shelf, lasting) = (Arc::new(open(&disk, 0)), version(0, 100, 1, 90_000));
+    assert!(keep(&shelf, &lasting) && (1..30).all(|name| keep(&shelf, &version(name, 60_000, 1, 1000))));
+    let forgetting = Arc::downgrade(&shelf);
+    let once = Once::new();
+    disk.before_each_sync(move || {
+        once.call_once(|| forgetting.upgrade().unwrap().forget(&Summary::of(&lasting.signed, 0)))
+    });
+    shelf.maintain(at(2000)).unwrap();
+    assert_eq!(shelf.count(), 0);
 }

@@ -24,6 +24,7 @@ struct State {
     fault: Option<Fault>,
     failed: bool,
     bytes_read: u64,
+    before_sync: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 type NameChange = (Option<String>, Option<(String, usize)>);
@@ -56,6 +57,11 @@ impl SimDisk {
     /// Fails the step after the next `steps`, and no other.
     pub fn fail_once_at(&self, steps: u64) {
         self.0.lock().fault = Some(Fault { steps_left: steps, lasts: false });
+    }
+
+    /// Calls `meanwhile` before each sync of a file, as another thread might act then.
+    pub fn before_each_sync(&self, meanwhile: impl Fn() + Send + Sync + 'static) {
+        self.0.lock().before_sync = Some(Arc::new(meanwhile));
     }
 
     /// Whether a chosen step was reached.
@@ -273,6 +279,8 @@ impl File for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        let meanwhile = self.0.0.lock().before_sync.clone();
+        meanwhile.iter().for_each(|meanwhile| meanwhile());
         self.0.step()?.files[self.1].sync();
         Ok(())
     }

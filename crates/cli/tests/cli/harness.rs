@@ -23,7 +23,7 @@ pub struct Net {
     pub address: String,
     /// Its addresses for mail programs, each like `smtp=HOST:PORT`.
     pub doors: Vec<String>,
-    flags: &'static [&'static str],
+    pub flags: &'static [&'static str],
     folder: TempDir,
 }
 
@@ -224,6 +224,18 @@ impl User {
     #[track_caller]
     pub fn ok(&self, args: &[&str]) -> String {
         self.run(args).expect(0).out
+    }
+
+    /// Runs a command that is harmless to repeat, until the network takes it.
+    pub fn patiently(&self, args: &[&str]) -> String {
+        let mut out = String::new();
+        eventually(&args.join(" "), || {
+            let ended = self.run(args);
+            assert!(matches!(ended.code, Some(0 | 6 | 8)), "{args:?}: {}", ended.err);
+            out = ended.out;
+            ended.code == Some(0)
+        });
+        out
     }
 
     #[track_caller]

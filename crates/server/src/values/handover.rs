@@ -110,11 +110,15 @@ impl Node {
     async fn run_rounds(self: Arc<Self>) {
         // Who was present in the last round, when it ended, and when the next is due.
         let (mut present, mut ended, mut due) = (Vec::new(), Instant::now(), Instant::now());
-        let mut was_whole = false;
+        let (mut was_whole, mut rested) = (false, Instant::now());
         loop {
             let circle = self.next_circle().await;
             let (rounds, is_same) = (&self.values.rounds.0, circle.present == present);
-            if !circle.is_quorate()
+            // Someone waits for a server that is leaving, so it neither rests nor stops until it is empty.
+            let is_leaving = circle.leaving.contains(&self.key);
+            let rests = Instant::now() < rested && !is_leaving;
+            if rests
+                || !circle.is_quorate()
                 || !(std::mem::take(&mut rounds.lock().is_wanted) || !is_same || due <= Instant::now())
             {
                 continue;
@@ -131,9 +135,10 @@ impl Node {
             }
             ended = if is_same && was_whole && !forgets { ended } else { Instant::now() };
             (present, was_whole) = (circle.present.clone(), failed.is_empty());
-            due = Instant::now() + if needs_more || !was_whole { FOLLOW_UP_AFTER } else { ROUND_EVERY };
+            let is_unfinished = needs_more || !was_whole || (is_leaving && self.values.shelf.count() > 0);
+            due = Instant::now() + if is_unfinished { FOLLOW_UP_AFTER } else { ROUND_EVERY };
             // Rounds that follow one another take no more than a third of the time.
-            tokio::time::sleep((2 * started.elapsed()).min(10 * FOLLOW_UP_AFTER)).await;
+            rested = Instant::now() + (2 * started.elapsed()).min(10 * FOLLOW_UP_AFTER);
         }
     }
 

@@ -124,18 +124,6 @@ impl Fleet {
         user
     }
 
-    /// Runs a command that is harmless to repeat, until the network takes it.
-    pub fn patiently(&self, args: &[&str]) -> String {
-        let mut out = String::new();
-        eventually(&args.join(" "), || {
-            let ended = self.run(args);
-            assert!(matches!(ended.code, Some(0 | 6 | 8)), "{args:?}: {}", ended.err);
-            out = ended.out;
-            ended.code == Some(0)
-        });
-        out
-    }
-
     /// The names of a log's replicas, if it has no other copies and all have as many records as the log.
     pub fn whole_on(&self, log: &str) -> Option<String> {
         let info: Value = serde_json::from_str(&self.run(&["info", log, "--json"]).out).ok()?;

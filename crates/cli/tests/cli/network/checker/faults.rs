@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{Check, Verdict};
+use super::{Check, LOGS, Verdict};
 use crate::liar::{Liar, Passing};
 use crate::network::Lan;
 use crate::network::clock::YEAR_SECONDS;
@@ -14,9 +14,17 @@ use crate::network::disk::Disk;
 
 /// A server looks at what is due, and drops what has lapsed, at least this often.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
+const SLOW_REMOVAL: Duration = Duration::from_secs(30);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Fault { $($(#[$doc])* $name,)* }
+        pub const FAULTS: &[Fault] = &[$(Fault::$name,)*];
+    };
+}
+
+faults! {
     Kill,
     KillAll,
     Pause,
@@ -35,27 +43,6 @@ pub enum Fault {
     /// Of all servers at once.
     CutPower,
 }
-
-pub const FAULTS: [Fault; 15] = {
-    use Fault::*;
-    [
-        Kill,
-        KillAll,
-        Pause,
-        CutOne,
-        CutAll,
-        Wipe,
-        FlipBits,
-        Lie,
-        Twins,
-        Replace,
-        MoveMain,
-        FillDisks,
-        ClocksAhead,
-        ClocksBack,
-        CutPower,
-    ]
-};
 
 impl Check {
     pub fn inflict(&mut self, fault: Fault, victim: usize) -> Verdict {
@@ -110,7 +97,7 @@ impl Check {
                 self.clients.has_twin.store(false, Ordering::SeqCst);
             }
             Fault::Replace => {
-                self.net.patiently(&["server", "remove", &name]);
+                self.remove(&name);
                 self.progress()?;
                 self.net.wipe(victim);
                 self.net.rejoin(victim, &[]);
@@ -145,6 +132,22 @@ impl Check {
         self.progress()?;
         self.send_again(&old_mail);
         Ok(())
+    }
+
+    /// Shows what the server still has each second, since that is all that tells why a removal is slow.
+    fn remove(&self, name: &str) {
+        std::thread::scope(|scope| {
+            let (net, started) = (&self.net.admin, Instant::now());
+            let removal = scope.spawn(|| net.patiently(&["server", "remove", name]));
+            while !removal.is_finished() {
+                std::thread::sleep(Duration::from_secs(1));
+                let listed = net.run(&["server", "list"]).out;
+                listed.lines().filter(|line| line.contains("leaving")).for_each(|line| eprintln!("    {line}"));
+                if started.elapsed() > SLOW_REMOVAL {
+                    eprintln!("    {:?}", Vec::from_iter(LOGS.iter().map(|log| self.net.whole_on(log))));
+                }
+            }
+        });
     }
 
     /// The start of a segment is synced, so this is damage and no torn tail.

@@ -117,7 +117,7 @@ fn nothing_is_lost_repeated_or_taken_back_whatever_fails() {
         std::env::var("VINELOG_CHECK_FAULTS")
             .map_or(true, |names| names.split(',').any(|name| name == format!("{fault:?}")))
     };
-    let mut faults: Vec<Fault> = FAULTS.into_iter().filter(is_wanted).collect();
+    let mut faults: Vec<Fault> = FAULTS.iter().copied().filter(is_wanted).collect();
     assert!(!faults.is_empty(), "the faults are {FAULTS:?}");
     let mut run = || loop {
         check.rng.shuffle(&mut faults);
