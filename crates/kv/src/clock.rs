@@ -28,39 +28,47 @@ impl Now {
 pub struct ExpiryClock {
     /// What the wall clock is believed to be ahead of the steady one.
     offset_ms: i64,
+    doubt: Option<Doubt>,
+}
+
+/// A jump that is not yet believed.
+#[derive(Debug, Clone, Copy, PartialEq, BorshSerialize, BorshDeserialize)]
+struct Doubt {
     /// On the steady clock.
-    doubted_since_ms: Option<u64>,
-    /// The offset at the last reading, believed or not.
-    #[borsh(skip)]
-    last_offset_ms: Option<i64>,
+    since_ms: u64,
+    /// At the last reading.
+    offset_ms: i64,
 }
 
 impl ExpiryClock {
     /// One that believes the wall clock.
     pub fn new(steady_ms: u64, wall_ms: u64) -> Self {
-        Self { offset_ms: wall_ms as i64 - steady_ms as i64, doubted_since_ms: None, last_offset_ms: None }
+        Self { offset_ms: wall_ms as i64 - steady_ms as i64, doubt: None }
     }
 
     /// Reads it, given the two clocks. Slow drift is followed, if this is called now and then.
     pub fn now(&mut self, steady_ms: u64, wall_ms: u64) -> Now {
         let read = Self::new(steady_ms, wall_ms);
         // Each jump must stand for a day of its own.
-        if self.last_offset_ms.is_some_and(|last_ms| last_ms.abs_diff(read.offset_ms) > JUMP_MS) {
-            self.doubted_since_ms = None;
-        }
-        if read.offset_ms.abs_diff(self.offset_ms) <= JUMP_MS
-            || steady_ms.saturating_sub(*self.doubted_since_ms.get_or_insert(steady_ms)) >= DOUBTED_FOR_MS
-        {
+        let same_jump = self.doubt.filter(|doubt| doubt.offset_ms.abs_diff(read.offset_ms) <= JUMP_MS);
+        let since_ms = same_jump.map_or(steady_ms, |doubt| doubt.since_ms);
+        if read.offset_ms.abs_diff(self.offset_ms) <= JUMP_MS || steady_ms.saturating_sub(since_ms) >= DOUBTED_FOR_MS {
             *self = read;
+        } else {
+            self.doubt = Some(Doubt { since_ms, offset_ms: read.offset_ms });
         }
-        self.last_offset_ms = Some(read.offset_ms);
         let believed_ms = steady_ms.saturating_add_signed(self.offset_ms);
         Now { wall_ms, floor_ms: wall_ms.min(believed_ms), ceiling_ms: wall_ms.max(believed_ms) }
     }
 
     /// Whether it should replace `saved`, so that a restart does not forget a jump or make one up.
     pub fn outdates(&self, saved: &Self) -> bool {
-        self.doubted_since_ms != saved.doubted_since_ms || self.offset_ms.abs_diff(saved.offset_ms) > JUMP_MS / 2
+        let has_drifted = |new_ms: i64, old_ms| new_ms.abs_diff(old_ms) > JUMP_MS / 2;
+        has_drifted(self.offset_ms, saved.offset_ms)
+            || match (self.doubt, saved.doubt) {
+                (Some(new), Some(old)) => new.since_ms != old.since_ms || has_drifted(new.offset_ms, old.offset_ms),
+                (new, old) => new != old,
+            }
     }
 }
 
@@ -108,9 +116,15 @@ mod tests {
     }
 
     #[test]
-    fn a_second_jump_does_not_count_the_day_of_the_first() {
+    fn a_second_jump_does_not_count_the_day_of_the_first_even_across_a_restart() {
         let mut clock = ExpiryClock::new(0, START_MS);
         clock.now(0, START_MS + 60_000);
-        assert_eq!(clock.now(DOUBTED_FOR_MS, START_MS + YEAR_MS).floor_ms, START_MS + DOUBTED_FOR_MS);
+        let restarted = ExpiryClock::try_from_slice(&vinelog_core::encode(&clock)).unwrap();
+        for mut clock in [clock, restarted] {
+            let mut unmoved = clock;
+            assert_eq!(clock.now(DOUBTED_FOR_MS, START_MS + YEAR_MS).floor_ms, START_MS + DOUBTED_FOR_MS);
+            let day_later = START_MS + 60_000 + DOUBTED_FOR_MS;
+            assert_eq!(unmoved.now(DOUBTED_FOR_MS, day_later).floor_ms, day_later);
+        }
     }
 }
