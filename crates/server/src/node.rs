@@ -52,7 +52,7 @@ pub(crate) struct Node {
     pub(crate) passwords: Passwords,
     pub(crate) shares: Shares,
     pub(crate) turns: AllTurns,
-    pub(crate) commit_due: Signal,
+    pub(crate) commit_due: Arc<Signal>,
     pub(crate) meters: Meters,
 
     clock: RetentionClock,
@@ -98,7 +98,7 @@ impl Node {
             mail: Mail::new(mail),
             shares: Shares::default(),
             turns: AllTurns::default(),
-            commit_due: Signal::default(),
+            commit_due: Arc::default(),
             meters: Meters::default(),
             clock: RetentionClock::resume(store.clock_mark(), wall_ms()),
             started: Instant::now(),

@@ -1,6 +1,7 @@
 //! The threads that drive the stores: one each commits batches, values and mail, and two maintain them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -25,6 +26,8 @@ pub(crate) struct Workers {
 pub(crate) struct Signal {
     state: Mutex<State>,
     changed: Condvar,
+    /// A task is about to raise it.
+    is_near: AtomicBool,
 }
 
 #[derive(Default)]
@@ -65,7 +68,7 @@ impl Workers {
     /// Stops the threads and closes the store. This blocks.
     pub(crate) fn stop(self) -> Result<(), StoreError> {
         drop(self.maintaining);
-        for due in [&self.node.commit_due, &self.node.values.commit_due, &self.node.mail.commit_due] {
+        for due in [&*self.node.commit_due, &self.node.values.commit_due, &self.node.mail.commit_due] {
             due.set(|state| state.closed = true);
         }
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
@@ -114,6 +117,18 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
 impl Signal {
     pub(crate) fn raise(&self) {
         self.set(|state| state.raised = true);
+    }
+
+    /// The same once the tasks that are ready have run. On a busy server, more small writes then share a sync.
+    pub(crate) fn raise_soon(self: &Arc<Self>) {
+        if !self.is_near.swap(true, Ordering::SeqCst) {
+            let signal = self.clone();
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                signal.is_near.store(false, Ordering::SeqCst);
+                signal.raise();
+            });
+        }
     }
 
     fn set(&self, change: impl FnOnce(&mut State)) {

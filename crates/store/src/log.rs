@@ -26,7 +26,8 @@ pub struct Log {
 /// All of it is durable.
 pub(crate) struct State {
     pub(crate) tip: Tip,
-    pub(crate) cut: Arc<Cut>,
+    /// `None` stands for [`Cut::none`], which most logs have.
+    pub(crate) cut: Option<Arc<Cut>>,
     /// The batches and nodes that the index does not have yet, oldest first.
     pub(crate) extents: Vec<Extent>,
     pub(crate) nodes: Vec<Completed>,
@@ -76,8 +77,8 @@ pub(crate) struct Cut {
 impl Log {
     pub(crate) fn new(descriptor: Arc<Descriptor>, cut: Option<Arc<Cut>>, tip: Option<Tip>) -> Result<Self, Invalid> {
         let (id, metadata) = (LogId::of(&descriptor.metadata), Metadata::decode(&descriptor.metadata)?);
-        let cut = cut.unwrap_or_else(|| Arc::new(Cut::none(&descriptor)));
-        let tip = tip.filter(|tip| tip.tree.size() >= cut.base.tree.size()).unwrap_or_else(|| cut.base.clone());
+        let base = cut.as_ref().map_or_else(|| Cut::none(&descriptor).base, |cut| cut.base.clone());
+        let tip = tip.filter(|tip| tip.tree.size() >= base.tree.size()).unwrap_or(base);
         let state = State {
             tip,
             cut,
@@ -125,7 +126,7 @@ impl Log {
     /// About what it takes of the disk, once the space of what was trimmed is freed.
     pub fn stored_bytes(&self) -> u64 {
         let (state, own) = (self.state.lock(), EMPTY_LOG_BYTES + 2 * self.descriptor.metadata.len() as u64);
-        own + state.tip.stored_bytes.saturating_sub(state.cut.base.stored_bytes)
+        own + state.tip.stored_bytes.saturating_sub(state.cut.as_ref().map_or(0, |cut| cut.base.stored_bytes))
     }
 
     /// Whether no damage has cut batches off.
@@ -136,6 +137,10 @@ impl Log {
     /// What was last [promised](crate::Store::set_standing).
     pub fn standing(&self) -> Standing {
         self.state.lock().standing
+    }
+
+    pub(crate) fn cut(&self, state: &State) -> Arc<Cut> {
+        state.cut.clone().unwrap_or_else(|| Arc::new(Cut::none(&self.descriptor)))
     }
 
     /// The key that signs the log's checkpoints.

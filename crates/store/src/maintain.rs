@@ -94,8 +94,8 @@ impl Store {
         for (log, plan) in plans {
             let mut state = log.state.lock();
             state.trimmed_at = Some((plan.size, plan.again_ms));
-            if let Some(cut) = plan.cut {
-                state.cut = cut;
+            if plan.cut.is_some() {
+                state.cut = plan.cut;
                 chores.unswept.insert(log.key);
             }
         }
@@ -106,7 +106,7 @@ impl Store {
         if chores.unswept.is_empty() {
             return Ok(());
         }
-        let base = |key: &LogKey| self.logs.read().get(key).map(|log| log.state.lock().cut.base.tree.clone());
+        let base = |key: &LogKey| self.logs.read().get(key).map(|log| log.cut(&log.state.lock()).base.tree.clone());
         let mut logs: Vec<_> = chores.unswept.iter().map(|key| (*key, base(key))).collect();
         drop(self.views.write());
         while !logs.is_empty() {

@@ -61,7 +61,7 @@ impl Store {
         drop(catalog);
         {
             let mut state = log.state.lock();
-            (state.tip, state.cut, state.trimmed_at) = (rewind.tip.clone(), cut, None);
+            (state.tip, state.cut, state.trimmed_at) = (rewind.tip.clone(), Some(cut), None);
         }
         self.index.rewind(log.key, &rewind)?;
         log.state.lock().is_rewinding = false;

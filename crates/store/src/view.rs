@@ -73,7 +73,7 @@ impl Store {
         if state.deleted {
             return Err(StoreError::Deleted);
         }
-        let (tip, cut) = (state.tip.clone(), state.cut.clone());
+        let (tip, cut) = (state.tip.clone(), log.cut(&state));
         Ok(View { store: self, log, tip, cut, edges: RefCell::default(), _guard: guard })
     }
 }

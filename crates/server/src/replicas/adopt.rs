@@ -9,7 +9,7 @@ use vinelog_fair::Client;
 use vinelog_registrar::Reading;
 use vinelog_registry::rows::LogEntry;
 use vinelog_registry::{Placement, Ref, Refusal, Rewind, rows};
-use vinelog_store::{Log, Standing, StoreError};
+use vinelog_store::{Log, Standing, Store, StoreError};
 
 use super::{Replica, moved};
 use crate::node::{Node, blocking};
@@ -32,10 +32,10 @@ impl Node {
     /// when it is first used.
     pub(super) async fn adopt(self: &Arc<Self>, at: Ref) -> Result<Arc<Replica>, Status> {
         let (mut placement, LogEntry { descriptor, owner, .. }) = self.placement(at).await?.value;
-        let log = match (self.store.log(&at.id.into()), self.clone()) {
-            (Some(log), _) => log,
-            (None, _) if !placement.has(&self.key) => return Err(moved()),
-            (None, node) => blocking(move || node.store.create(&descriptor.verify()?)).await.map_err(refuse)?,
+        let log = match self.store.log(&at.id.into()) {
+            Some(log) => log,
+            None if !placement.has(&self.key) => return Err(moved()),
+            None => self.with_store(move |store| store.create(&descriptor.verify()?)).await.map_err(refuse)?,
         };
         self.shares.enter(&log, owner.client());
         let replica = self
@@ -73,11 +73,11 @@ impl Node {
         let rewind = placement.rewinds.iter().find(is_due).copied();
         if generation != standing.generation {
             let (node, replica) = (self.clone(), replica.clone());
-            let promise = move || {
+            let promise = move |store: &Store| {
                 rewind.map_or(Ok(()), |rewind| node.give_up_tail(&replica, rewind))?;
-                node.store.set_standing(&replica.log, Standing { generation, ..replica.log.standing() })
+                store.set_standing(&replica.log, Standing { generation, ..replica.log.standing() })
             };
-            blocking(promise).await.map_err(refuse)?;
+            self.with_store(promise).await.map_err(refuse)?;
         }
         *replica.placement.lock() = Some(Arc::new(placement));
         replica.settled.send_modify(|_| ());
@@ -123,6 +123,7 @@ fn new(at: Ref, log: Arc<Log>, owner: Client) -> Replica {
         settled: Default::default(),
         announced: Default::default(),
         is_stuck: false.into(),
+        was_used: true.into(),
         placement: Default::default(),
         fence: log.standing().generation.into(),
         adopting: Default::default(),

@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::Status;
 use vinelog_core::{Invalid, Leaves, PublicKey, SignedCheckpoint};
+use vinelog_disk::QUICK_BYTES;
 use vinelog_proto::v1::{self, Reason};
 use vinelog_registry::Placement;
 use vinelog_store::{CheckedBatch, StoreError};
@@ -55,6 +56,14 @@ struct Tally {
     placement: Arc<Placement>,
     checkpoint: SignedCheckpoint,
     holders: Mutex<Vec<PublicKey>>,
+}
+
+/// Where a staged batch is synced.
+#[derive(Clone, Copy)]
+pub(super) enum Commit {
+    OnThread,
+    /// For a writer of one record at a time, waking the thread and being woken would take as long as the sync.
+    HereIfLone,
 }
 
 pub(super) trait Check: FnOnce() -> Result<CheckedBatch, Invalid> + Send + 'static {}
@@ -104,7 +113,8 @@ impl Node {
             }
         };
         let is_sole_copy = placement.members().count() == 1;
-        let synced = self.stage(check, bytes, self.age_ms(), is_sole_copy, count_own).await?;
+        let commit = if is_sole_copy { Commit::HereIfLone } else { Commit::OnThread };
+        let synced = self.stage(check, bytes, self.age_ms(), commit, count_own).await?;
         for server in placement.members().filter(|server| **server != self.key) {
             self.copy_to(*server, &message, &tally);
         }
@@ -144,7 +154,7 @@ impl Node {
             self.schedule(replica.at, size);
             let ((check, checkpoint), node, log) = (check(&replica, &message)?, self.clone(), replica.log.clone());
             let synced = self
-                .stage(check, message.records.len(), self.age_ms(), false, move || node.shares.recount(&log))
+                .stage(check, message.records.len(), self.age_ms(), Commit::OnThread, move || node.shares.recount(&log))
                 .await?;
             Ok::<_, Status>(async move {
                 let is_synced = synced.await.is_ok();
@@ -166,24 +176,24 @@ impl Node {
         }
     }
 
-    /// In the client's turn, checks a batch and hands it to the commit thread, which calls `then` once it is durable. The
-    /// inner future completes after that.
+    /// In the client's turn, checks a batch and has it committed, which calls `then` once it is durable. The inner future
+    /// completes after that.
     pub(super) async fn stage<C: Check, F: FnOnce() + Send + 'static>(
         self: &Arc<Self>,
         check: C,
         bytes: usize,
         arrival_ms: u64,
-        is_sole_copy: bool,
+        commit: Commit,
         then: F,
     ) -> Result<impl Future<Output = Result<(), Status>> + use<C, F>, Status> {
         let (node, (sender, outcome)) = (self.clone(), oneshot::channel());
         let stage = move |turn| async move {
             let done = move |result: Result<(), StoreError>| drop((sender.send(result.inspect(|()| then())), turn));
             node.store.stage(check()?, arrival_ms, done)?;
-            // For a writer of one record at a time, waking the thread and being woken would take as long as the sync.
-            let has_other_threads = Handle::current().metrics().num_workers() > 1;
-            if !(is_sole_copy && has_other_threads && node.store.commit_if_lone()) {
-                node.commit_due.raise();
+            match commit {
+                _ if bytes as u64 > QUICK_BYTES => node.commit_due.raise(),
+                Commit::HereIfLone if Handle::current().metrics().num_workers() > 1 && node.store.commit_if_lone() => {}
+                _ => node.commit_due.raise_soon(),
             }
             Ok::<_, StoreError>(())
         };

@@ -7,6 +7,7 @@ mod adopt;
 mod chores;
 mod copy;
 mod evidence;
+mod idle;
 mod mend;
 mod pull;
 mod service;
@@ -33,7 +34,7 @@ pub(crate) use service::PeersService;
 use crate::node::Node;
 use crate::refusal::{later, refuse};
 
-/// The logs that have been used since the start, and the work on them.
+/// The logs that are in use, and the work on them.
 #[derive(Default)]
 pub(crate) struct Replicas {
     held: RwLock<HashMap<LogId, Arc<Replica>>>,
@@ -55,6 +56,8 @@ pub(crate) struct Replica {
     announced: Mutex<Option<SignedCheckpoint>>,
     /// Whether the last try to bring it up to that failed, as on a full disk.
     is_stuck: AtomicBool,
+    /// Since idle ones were last looked for.
+    was_used: AtomicBool,
     /// `None` until one is adopted.
     placement: Mutex<Option<Arc<Placement>>>,
     /// The generation in which it answers. This is raised before anything else when it adopts a new one.
@@ -65,7 +68,9 @@ pub(crate) struct Replica {
 
 impl Replicas {
     pub(crate) fn get(&self, id: &LogId) -> Option<Arc<Replica>> {
-        self.held.read().get(id).filter(|replica| replica.placement.lock().is_some()).cloned()
+        let replica = self.held.read().get(id).filter(|replica| replica.placement.lock().is_some())?.clone();
+        replica.was_used.store(true, Ordering::Relaxed);
+        Some(replica)
     }
 
     /// How many logs are known to be behind, and by how many records.
@@ -125,6 +130,7 @@ impl Node {
         self.spawn(self.clone().run_chores());
         self.spawn(self.clone().follow_fates(self.news.fates.subscribe()));
         self.spawn(self.clone().scrub_for_ever());
+        self.spawn(self.clone().release_idle_logs());
     }
 
     /// This server's copy of a log, if it is one of those that clients may use.

@@ -13,6 +13,7 @@ use vinelog_proto::v1::{self, Reason};
 use vinelog_registry::Placement;
 use vinelog_store::{CheckedBatch, StoreError, View};
 
+use super::copy::Commit;
 use super::settle::root_at;
 use super::{Replica, wire_placed};
 use crate::node::{Node, blocking};
@@ -136,7 +137,7 @@ impl Node {
         };
         let mut staged = Vec::new();
         for (batch, arrival_ms) in blocking(check).await.map_err(refuse)? {
-            staged.push(self.stage(|| Ok(batch), 0, arrival_ms, false, || ()).await?);
+            staged.push(self.stage(|| Ok(batch), 0, arrival_ms, Commit::OnThread, || ()).await?);
         }
         if staged.is_empty() {
             return Err(useless("has fewer records than it said"));

@@ -38,7 +38,7 @@ const CIRCLE_STANDS_FOR: Duration = Duration::from_millis(50);
 
 pub(crate) struct Values {
     pub(crate) shelf: Shelf,
-    pub(crate) commit_due: Signal,
+    pub(crate) commit_due: Arc<Signal>,
     /// As it is, and as it was last saved.
     clock: Mutex<(ExpiryClock, Option<ExpiryClock>)>,
     clock_path: PathBuf,
@@ -66,7 +66,7 @@ impl Values {
         let (shelf, rest) = open(clock.now(mark.age_ms, wall_ms))?;
         let values = Self {
             shelf,
-            commit_due: Signal::default(),
+            commit_due: Arc::default(),
             clock: (clock, saved).into(),
             clock_path,
             circle: Mutex::default(),

@@ -160,7 +160,7 @@ impl Node {
         let (node, bytes, (sender, outcome)) = (self.clone(), versions.iter().map(size).sum(), oneshot::channel());
         let stage = move |turn| async move {
             node.values.shelf.stage(versions, move |result| drop((sender.send(result), turn)));
-            node.values.commit_due.raise();
+            node.values.commit_due.raise_soon();
         };
         self.turns.staging.take(bytes, stage).await;
         let written = outcome.await.map_err(|_| Reason::Failed.status("the server is stopping"))?;

@@ -196,3 +196,27 @@ fn followers_leave_a_replica_whose_disk_is_full() {
     net.disks[0].make_room();
     net.wait_whole("a", "abc");
 }
+
+/// Only a debug build has the switch that keeps no idle log.
+#[cfg(debug_assertions)]
+#[test]
+fn a_log_that_was_let_go_of_is_written_read_and_repaired_as_before() {
+    let mut net = Fleet::new(None, &[]);
+    net.env = vec![("VINELOG_TEST_KEEP_NO_IDLE_LOG", "1"), ("VINELOG_LOG", "debug")];
+    let mut net = net.grown_to(3);
+    let let_go = |net: &Fleet, at: usize| net.servers[at].process.as_ref().unwrap().wait_for_message("idle logs");
+    net.ok(&["create", "a"]);
+    net.fill("a", 1..=5);
+    net.wait_whole("a", "abc");
+    (0..3).for_each(|at| let_go(&net, at));
+    net.kill(2);
+    net.fill("a", 6..=10);
+    net.restart(2);
+    net.wait_whole("a", "abc");
+    let_go(&net, 2);
+    net.kill(0);
+    let follower = net.at(2).spawn(&["read", "a", "--from", "1", "--follow"]);
+    follower.expect_numbers(1..=10);
+    net.at(1).fill("a", 11..=12);
+    follower.expect_numbers(11..=12);
+}
