@@ -49,3 +49,13 @@ impl<T: Message, U> Encoder for Codec<T, U> {
         BufferSettings::new(FIRST_BUFFER_BYTES, SENT_TOGETHER_BYTES)
     }
 }
+
+/// A message as gRPC sends it: after a flag that says that it is not compressed, and its length.
+pub fn framed(message: &impl Message) -> Vec<u8> {
+    let length = message.encoded_len();
+    let mut frame = Vec::with_capacity(size_of::<u8>() + size_of::<u32>() + length);
+    frame.push(0);
+    frame.extend_from_slice(&(length as u32).to_be_bytes());
+    message.encode(&mut frame).expect("a vector grows");
+    frame
+}

@@ -11,6 +11,7 @@ pub mod v1 {
     tonic::include_proto!("vinelog.v1");
 }
 
+pub use codec::framed;
 pub use convert::{array, join_hashes, log_id, split_hashes};
 
 /// The longest message that holds records.

@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Status};
 use vinelog_core::{LogId, PublicKey};
 use vinelog_registrar::Reading;
 use vinelog_registry::{Caller, Id, Kind, Ref, Refusal, View};
 
-use crate::fair::Account;
+use crate::fair::{Account, Use};
 use crate::logs::Reply;
 use crate::node::Node;
 use crate::refusal::{refuse, registry_refusal};
 
-/// Chunks that one connection has been handed and has not yet taken.
-const MAX_UNSENT_CHUNKS: usize = 128;
+/// The listings that one connection has under way. Others wait.
+const MAX_LISTINGS: usize = 128;
 const MAX_REMEMBERED_RIGHTS: usize = 4096;
 /// A server that is cut off from a registry hears of no change, so a right is also looked up again after this long.
 const RIGHT_STANDS_FOR: Duration = Duration::from_secs(60);
@@ -30,7 +30,7 @@ const RIGHT_STANDS_FOR: Duration = Duration::from_secs(60);
 pub(crate) struct Peer {
     pub(crate) key: Option<PublicKey>,
     pub(crate) account: Arc<Account>,
-    pub(crate) unsent_chunks: Arc<Semaphore>,
+    pub(crate) listings: Arc<Semaphore>,
     allowed: Arc<Mutex<Allowed>>,
 }
 
@@ -51,7 +51,7 @@ struct Allowed {
 
 impl Peer {
     pub(crate) fn new(key: Option<PublicKey>, account: Arc<Account>) -> Self {
-        Self { key, account, unsent_chunks: Arc::new(Semaphore::new(MAX_UNSENT_CHUNKS)), allowed: Arc::default() }
+        Self { key, account, listings: Arc::new(Semaphore::new(MAX_LISTINGS)), allowed: Arc::default() }
     }
 
     /// The same connection, for a question whose answer does not depend on who asks.
@@ -61,9 +61,7 @@ impl Peer {
 
     /// A reply of about this size, which counts against the client until it has taken it.
     pub(crate) fn reply<T>(&self, bytes: usize, message: T) -> Reply<T> {
-        let mut response = Response::new(message);
-        response.extensions_mut().insert(Arc::new(self.account.hold(bytes)?));
-        Ok(response)
+        Ok(self.account.hold(Use::Other, bytes)?.lasting_for(message))
     }
 
     /// What is remembered, if it was found out at this count of rights.

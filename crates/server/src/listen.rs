@@ -1,7 +1,7 @@
 //! Connections: TCP, TLS, then HTTP/2, each with its bounds. Whatever goes wrong on one ends only that one.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, Write};
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,7 +11,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -48,9 +47,14 @@ use crate::writes::WritesService;
 use crate::{memory, route};
 
 const SERVICES: [&str; 7] = ["Logs", "Registry", "Writes", "Values", "Mail", "Network", "Peers"];
+const MIN_CONNECTIONS: u64 = 8;
 const MAX_CONNECTIONS: u64 = 50_000;
 /// The descriptors that connections leave for the stores.
 const RESERVED_FILES: u64 = 116;
+/// Each registry beyond these takes one more.
+const FIRST_REGISTRIES: usize = 2;
+/// Talking to each other server takes these, as long as that leaves half.
+const FILES_FOR_EACH_PEER: u64 = 5;
 /// Idle connections then take less than half of the memory.
 const MEMORY_FOR_EACH_BYTES: u64 = 100 << 10;
 const MAX_STREAMS: u32 = 4096;
@@ -80,7 +84,10 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 pub(crate) struct Gate {
     bounds: Bounds,
     places: Arc<Semaphore>,
-    open: Gauge,
+    /// Of all connections, however few files other servers and registries take.
+    limit: u64,
+    spare_files: u64,
+    node: Arc<Node>,
 }
 
 /// Serves until `stop` completes. Clients take a closed connection as a reason to try again, so none is waited for.
@@ -92,9 +99,11 @@ pub(crate) async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let memory_bytes = memory::limit_bytes();
-    let (acceptor, limit) = (TlsAcceptor::from(tls::server_config(key)), connection_limit(memory_bytes));
-    let (bounds, open) = (Bounds::new(limit as u64, memory_bytes), node.meters.connections.clone());
-    let gate = Gate { bounds, places: Arc::new(Semaphore::new(limit)), open };
+    let spare_files = vinelog_http::open_files_limit().saturating_sub(RESERVED_FILES).max(MIN_CONNECTIONS);
+    let limit = spare_files.min(memory_bytes / MEMORY_FOR_EACH_BYTES).clamp(MIN_CONNECTIONS, MAX_CONNECTIONS);
+    let (acceptor, bounds) = (TlsAcceptor::from(tls::server_config(key)), Bounds::new(memory_bytes));
+    let gate =
+        Gate { bounds, places: Arc::new(Semaphore::new(limit as usize)), limit, spare_files, node: node.clone() };
     let serve = |socket, _, account| connection(socket, account, acceptor.clone(), node.clone(), gate.places.clone());
     let serve_programs = async {
         if let Some(programs) = programs {
@@ -103,51 +112,61 @@ pub(crate) async fn serve(
         std::future::pending().await
     };
     tokio::select! {
-        () = gate.admit(listener, stop, serve) => {}
+        () = gate.admit(listener, b"", stop, serve) => {}
         () = serve_programs => {}
     }
 }
 
 impl Gate {
-    /// Gives each connection that there is room for a task, until `stop` completes.
+    /// Gives each connection that there is room for a task, until `stop` completes. Any other is sent `refusal`.
     pub(crate) async fn admit<F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: TcpListener,
+        refusal: &[u8],
         stop: impl Future<Output = ()>,
         serve: impl Fn(TcpStream, IpAddr, Arc<Account>) -> F,
     ) {
         let (mut connections, mut stop, mut quiet_until) = (JoinSet::new(), pin!(stop), Instant::now());
+        let open = &self.node.meters.connections;
+        let mut warn = |message: String| {
+            if quiet_until <= Instant::now() {
+                tracing::warn!("{message}");
+                quiet_until = Instant::now() + WARN_EVERY;
+            }
+        };
         loop {
             tokio::select! {
                 () = &mut stop => return connections.shutdown().await,
-                Some(_) = connections.join_next() => drop(self.open.dec()),
+                Some(_) = connections.join_next() => drop(open.dec()),
                 accepted = listener.accept() => match accepted {
-                    Ok((socket, address)) => match self.places.clone().try_acquire_owned().ok().zip(self.bounds.open(address.ip())) {
+                    Ok((socket, address)) => match self.places.clone().try_acquire_owned().ok().zip(self.bounds.open(address.ip(), self.limit_for_clients())) {
                         Some((place, account)) => {
                             let _ = socket.set_nodelay(true);
-                            self.open.inc();
+                            open.inc();
                             let served = serve(socket, address.ip(), account);
                             connections.spawn(async move { (served.await, place).0 });
                         }
-                        None if Instant::now() < quiet_until => {}
                         None => {
-                            tracing::warn!("refusing connections, as from {address}: {} are open", self.open.get());
-                            quiet_until = Instant::now() + WARN_EVERY;
+                            let _ = socket.into_std().and_then(|mut socket| socket.write(refusal));
+                            warn(format!("refusing connections, as from {address}: {} are open", open.get()));
                         }
                     },
                     Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
+                        warn(format!("cannot accept a connection: {error}"));
                         tokio::time::sleep(ACCEPT_RETRY).await;
                     }
                 },
             }
         }
     }
-}
 
-fn connection_limit(memory_bytes: u64) -> usize {
-    let by_files = vinelog_http::open_files_limit().saturating_sub(RESERVED_FILES);
-    by_files.min(memory_bytes / MEMORY_FOR_EACH_BYTES).clamp(8, MAX_CONNECTIONS) as usize
+    fn limit_for_clients(&self) -> u64 {
+        let roster = self.node.roster();
+        let held = roster.registries.iter().filter(|registry| registry.servers.contains(&self.node.key)).count();
+        let spare_files = self.spare_files.saturating_sub(held.saturating_sub(FIRST_REGISTRIES) as u64);
+        let for_peers = (FILES_FOR_EACH_PEER * roster.servers.len().saturating_sub(1) as u64).min(spare_files / 2);
+        (spare_files - for_peers).clamp(MIN_CONNECTIONS, self.limit)
+    }
 }
 
 /// An idle connection keeps this future, so what it needs only at the start is boxed.

@@ -11,6 +11,7 @@ use vinelog_proto::v1;
 use vinelog_registry::{Answer, Claim, Id, Kind, Ref};
 
 use crate::access::Peer;
+use crate::fair::Use;
 use crate::logs::Replies;
 use crate::node::Node;
 use crate::refusal::{later, registry_refusal};
@@ -34,14 +35,14 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, owner: Ref, pattern: Pattern, 
     let (mut changes, mut rights) = (node.news.changes.subscribe(), node.news.rights());
     let mut lister = Lister { node, peer: peer.clone(), owner, pattern, mentioned: HashSet::new() };
     Box::pin(async_stream::try_stream! {
-        let unsent = peer.unsent_chunks.acquire().await;
+        let place = peer.listings.acquire().await;
         for ids in lister.readable().await?.chunks(LOGS_PER_PAGE) {
             let page = lister.page(ids).await?;
-            let _held = peer.account.hold(page.answer.len() + size_of_val(ids))?;
+            let _held = peer.account.hold(Use::Other, page.answer.len() + size_of_val(ids))?;
             yield page;
         }
         yield v1::Listing { answer: encode(&Answer::default()).into(), complete: true, changed: Vec::new() };
-        drop(unsent);
+        drop(place);
         if !watch {
             return;
         }

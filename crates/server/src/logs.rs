@@ -11,6 +11,7 @@ use vinelog_proto::v1;
 use vinelog_proto::v1::logs_server::Logs;
 
 use crate::access::{Peer, Right};
+use crate::fair::Outflow;
 use crate::node::Node;
 use crate::refusal::{decode, invalid, reason};
 use crate::replicas::Replica;
@@ -55,7 +56,7 @@ impl Logs for LogsService {
     async fn read(&self, request: Request<v1::ReadRequest>) -> Reply<Self::ReadStream> {
         let (node, (peer, request)) = (self.0.clone(), Peer::of(request));
         let at = node.allow(&request.log, &peer, Right::Read).await?;
-        Ok(Response::new(match node.voter(at).await {
+        Ok(Outflow::response(match node.voter(at).await {
             Ok(replica) => {
                 reading::stream(node.clone(), Some(peer), replica.clone(), node.settle(&replica).await?.head(), request)
             }

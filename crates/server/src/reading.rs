@@ -1,7 +1,7 @@
 //! Streaming records to a reader.
 //!
 //! Nothing is queued for a reader: each chunk is read from the store when the connection has room for it. So one that
-//! stops reading costs a chunk or two, and neither writers nor other readers ever wait for it.
+//! stops reading costs a chunk or two, which count against its client, and no writer ever waits for it.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use vinelog_proto::{join_hashes, v1};
 use vinelog_store::{StoreError, View};
 
 use crate::access::{Peer, Right};
+use crate::fair::Portion;
 use crate::logs::Replies;
 use crate::node::Node;
 use crate::refusal::{later, reason, refuse};
@@ -35,7 +36,7 @@ pub(crate) fn stream(
     replica: Arc<Replica>,
     settled: SignedCheckpoint,
     request: v1::ReadRequest,
-) -> Replies<v1::ReadReply> {
+) -> Replies<(v1::ReadReply, Option<Portion>)> {
     let mut progress =
         Progress { next: request.from, to: request.to, size: request.known_size, settled, wants_head: true };
     let (mut growth, mut rights) = (request.follow.then(|| replica.settled.subscribe()), node.news.rights());
@@ -46,18 +47,19 @@ pub(crate) fn stream(
             None => Ok(()),
         };
         loop {
-            let unsent = match &peer {
-                Some(peer) => peer.unsent_chunks.acquire().await.ok(),
-                None => None,
+            let load = || Box::pin(next_reply(&node, &replica, progress));
+            let ((reply, moved), held) = match &peer {
+                Some(peer) => {
+                    let bytes = |(reply, _): &(v1::ReadReply, _)| reply.chunk.as_ref().map_or(0, chunk_bytes);
+                    let (loaded, held) = Box::pin(peer.account.hold_chunk(load, bytes)).await?;
+                    (loaded, Some(held))
+                }
+                None => (load().await?, None),
             };
-            let reply;
-            (reply, progress) = Box::pin(next_reply(&node, &replica, progress)).await?;
+            progress = moved;
             // Checking afterwards keeps back all that was appended after a removal.
             check_right().await?;
-            let bytes = reply.chunk.as_ref().map_or(0, |chunk| chunk.records.len());
-            let held = peer.as_ref().map(|peer| peer.account.hold(bytes)).transpose()?;
-            yield reply;
-            drop((unsent, held));
+            yield (reply, held);
             if progress.next < progress.to.min(progress.size) {
                 continue;
             }
@@ -79,6 +81,10 @@ pub(crate) fn stream(
             progress.wants_head = true;
         }
     })
+}
+
+pub(crate) fn chunk_bytes(chunk: &v1::Chunk) -> usize {
+    chunk.records.len() + chunk.proof.len()
 }
 
 async fn next_reply(

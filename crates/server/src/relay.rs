@@ -17,9 +17,11 @@ use vinelog_proto::v1;
 use vinelog_registry::Ref;
 
 use crate::access::{Peer, Right};
+use crate::fair::Portion;
 use crate::logs::Replies;
 use crate::node::Node;
 use crate::peers::Lane;
+use crate::reading::chunk_bytes;
 use crate::refusal::{later, refuse};
 use crate::replicas::wire_placed;
 
@@ -69,7 +71,12 @@ impl Relays {
     }
 }
 
-pub(crate) fn stream(node: Arc<Node>, peer: Peer, at: Ref, request: v1::ReadRequest) -> Replies<v1::ReadReply> {
+pub(crate) fn stream(
+    node: Arc<Node>,
+    peer: Peer,
+    at: Ref,
+    request: v1::ReadRequest,
+) -> Replies<(v1::ReadReply, Option<Portion>)> {
     let (relay, mut rights) = (node.relay(at), node.news.rights());
     let (mut recent, mut size, mut next, mut has_head) =
         (relay.recent.clone(), request.known_size, request.from, false);
@@ -93,20 +100,16 @@ pub(crate) fn stream(node: Arc<Node>, peer: Peer, at: Ref, request: v1::ReadRequ
             (size, has_head) = (head.as_ref().map_or(size, size_of_head), true);
             next = next.max(head.as_ref().map_or(0, |head| head.first));
             while head.is_some() || next < request.to.min(size) {
-                let (unsent, to) = (peer.unsent_chunks.acquire().await, request.to.min(size));
-                let mut chunk = None;
+                let (to, mut chunk, mut held) = (request.to.min(size), None, None);
                 if next < to {
                     let _ = recent.wait_for(|recent| !recent.is_about_to_have(next, size)).await;
-                    chunk = recent.borrow().chunk(next, to, size);
-                    if chunk.is_none() {
-                        chunk = relay.fetch(&node, v1::FetchRequest { from: next, to, ..ask.clone() }).await?.chunk.map(counted).transpose()?;
-                    }
-                    next += chunk.as_ref().map(|(count, _)| *count).filter(|count| *count > 0).ok_or_else(|| later("a replica sent no records"))?;
+                    let load = || Box::pin(relay.chunk(&node, v1::FetchRequest { from: next, to, ..ask.clone() }, size));
+                    let loading = peer.account.hold_chunk(load, |(_, chunk)| chunk_bytes(chunk));
+                    let ((count, loaded), portion) = Box::pin(loading).await?;
+                    (next, chunk, held) = (next + count, Some(loaded), Some(portion));
                 }
                 node.allow(&request.log, &peer, Right::Read).await?;
-                let held = peer.account.hold(chunk.as_ref().map_or(0, |(_, chunk)| chunk.records.len()))?;
-                yield v1::ReadReply { head: head.take(), chunk: chunk.map(|(_, chunk)| chunk) };
-                drop((unsent, held));
+                yield (v1::ReadReply { head: head.take(), chunk }, held);
             }
         }
     })
@@ -183,6 +186,15 @@ impl Node {
 }
 
 impl Relay {
+    /// At least one record of the tree of `size`, and how many there are.
+    async fn chunk(&self, node: &Arc<Node>, request: v1::FetchRequest, size: u64) -> Result<(u64, v1::Chunk), Status> {
+        let mut chunk = self.recent.borrow().chunk(request.from, request.to, size);
+        if chunk.is_none() {
+            chunk = self.fetch(node, request).await?.chunk.map(counted).transpose()?;
+        }
+        chunk.filter(|(count, _)| *count > 0).ok_or_else(|| later("a replica sent no records"))
+    }
+
     async fn fetch(&self, node: &Arc<Node>, request: v1::FetchRequest) -> Result<v1::ReadReply, Status> {
         let source = self.recent.borrow().source.ok_or_else(|| later("no replica of the log serves this router"))?;
         let fetch = {

@@ -217,9 +217,46 @@ fn a_server_with_little_memory_refuses_long_messages_that_it_has_no_room_for() {
     let server = net.with_memory(512 * MIB).spawn(&["serve", "--listen", &net.address]);
     server.line();
     let body = net.file("body", vec![0xff; 25 * MIB]);
-    let sends: Vec<_> = (0..12).map(|_| net.spawn(&["mail", "send", "admin", "--file", &body])).collect();
-    let codes: Vec<_> = sends.into_iter().map(|send| send.wait().code.unwrap()).collect();
-    assert!(codes.iter().all(|code| [0, 6].contains(code)), "{codes:?}");
+    let members: Vec<_> = (0..32).map(|number| net.member(&format!("user{number}"))).collect();
+    for senders in [&members[..1], &members] {
+        let send = |user: &crate::harness::User| user.spawn(&["mail", "send", "admin", "--file", &body]);
+        let sends: Vec<_> = senders.iter().cycle().take(senders.len().max(12)).map(send).collect();
+        let codes: Vec<_> = sends.into_iter().map(|send| send.wait().code.unwrap()).collect();
+        assert!(codes.iter().all(|code| [0, 6].contains(code)), "{codes:?}");
+    }
     net.ok(&["mail", "send", "admin", "--file", &body]);
+    server.terminate().expect(0);
+}
+
+/// Each stream once kept a buffer of twice its longest reply, which counted against nobody.
+#[tokio::test]
+async fn a_server_with_little_memory_keeps_followers_of_long_records_waiting_until_it_has_room() {
+    let net = Net::unstarted();
+    let server = net.with_memory(512 * MIB).spawn(&["serve", "--listen", &net.address]);
+    let address = server.line().replace("ready ", "");
+    let id = net.ok(&["create", "z", "--public"]).trim().parse::<vinelog_core::LogId>().unwrap().0.to_vec();
+    let (stranger, mut followers) = (Identity::generate(), Vec::new());
+    for _ in 0..250 {
+        let request = v1::ReadRequest { log: id.clone().into(), to: 3, follow: true, ..Default::default() };
+        let mut logs = Wire::connect(&address, &stranger).await.logs().max_decoding_message_size(2 * MIB);
+        followers.push(logs.read(request).await.unwrap().into_inner());
+    }
+    net.pipe(&["append", "z"], wide_numbers(1..=3, 60_000).replace('\n', &("x".repeat(950_000) + "\n"))).expect(0);
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert!(server.resident_bytes() < 300_000_000, "{}", server.resident_bytes());
+    let owners = net.run(&["read", "z"]).expect(0).out;
+    assert_eq!(owners.lines().count(), 3);
+    let count_chunks = async |mut replies: tonic::Streaming<v1::ReadReply>| {
+        let mut count = 0;
+        while let Some(reply) = replies.message().await? {
+            count += usize::from(reply.chunk.is_some());
+        }
+        Ok::<_, tonic::Status>(count)
+    };
+    // On a slow machine, the last ones are told to try later.
+    let ends = futures::future::join_all(followers.into_iter().map(count_chunks)).await;
+    let (whole, refused): (Vec<_>, Vec<_>) = ends.into_iter().partition(|end| matches!(end, Ok(3)));
+    assert!(whole.len() > 100, "{refused:?}");
+    assert!(refused.into_iter().all(|end| end.unwrap_err().code() == Code::Unavailable));
     server.terminate().expect(0);
 }

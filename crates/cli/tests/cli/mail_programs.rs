@@ -10,10 +10,11 @@ use crate::harness::{Net, PATIENCE, User, files, has_programs, on_host};
 use crate::network::{Fleet, Lan};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/mail_programs.py");
+const DOORS: &[&str] = &["--smtp", "127.0.0.1:0", "--pop3", "127.0.0.1:0"];
 
 /// A server with both doors, and the users ann and bob, whose passwords are `ann secret` and `bob secret`.
 fn start() -> (Net, User, User) {
-    let net = Net::serving(&["--smtp", "127.0.0.1:0", "--pop3", "127.0.0.1:0"]);
+    let net = Net::serving(DOORS);
     let [ann, bob] = ["ann", "bob"].map(|name| with_password(net.member(name), name));
     (net, ann, bob)
 }
@@ -212,4 +213,19 @@ fn beyond_loopback_passwords_need_tls_and_only_a_registry_s_own_servers_serve_it
     let server = net.serve(0, &["--smtp", &smtp, "--pop3", &pop3, "--mail-cert", &chain, "--mail-key", &key]);
     assert!(server.line().ends_with(&format!(" smtp={smtp} pop3={pop3}")));
     script(on_host(Some(host), "python3"), &["from_afar", &smtp, &pop3, &chain]);
+}
+
+#[test]
+fn a_server_that_has_no_room_for_a_connection_says_to_come_back() {
+    let mut net = Net::unstarted();
+    (net.admin, net.flags) = (net.with_open_files(136), DOORS);
+    net.restart();
+    let greeting = |door| {
+        let mut talk = Talk(BufReader::new(TcpStream::connect(address(&net, door)).unwrap()));
+        (talk.line(), talk)
+    };
+    for (door, refusal) in [(0, "421 4.3.2 too many"), (1, "-ERR [SYS/TEMP] too many")] {
+        let all: Vec<_> = (0..21).map(|_| greeting(door)).collect();
+        assert!(all[20].0.starts_with(refusal), "{}", all[20].0);
+    }
 }

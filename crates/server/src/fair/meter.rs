@@ -11,16 +11,17 @@ use parking_lot::Mutex;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Bytes;
+use vinelog_proto::MAX_MAIL_MESSAGE_BYTES;
 
-use super::account::too_much_memory;
-use super::{Account, Portion};
+use super::outflow::Outflow;
+use super::{Account, Portion, Use};
 
 /// What a request or a subscription counts for, small messages included.
 const REQUEST_BYTES: usize = 16 << 10;
 /// A gRPC message starts with a flag and its big-endian length.
 const PREFIX_BYTES: usize = 5;
 
-/// Follows the messages of a request, since the buffer that it is read into stays as large as the longest.
+/// Follows the messages of a request. The buffer that it is read into grows when a length is announced, and never shrinks.
 #[derive(Default)]
 struct Lengths {
     prefix_read: usize,
@@ -30,30 +31,46 @@ struct Lengths {
     longest: u64,
 }
 
-/// Serves a request if its client may have it open. A [`Portion`] among the reply's extensions is held as long as the
-/// reply is.
+/// Serves a request if its client may have it open.
 pub(crate) async fn metered<F: Future<Output = Result<Response<Body>, Infallible>>>(
     account: &Arc<Account>,
     request: Request<Incoming>,
     is_stream: bool,
     serve: impl FnOnce(Request<Body>) -> F,
 ) -> Result<Response<Body>, Infallible> {
-    let admit =
-        || Ok::<_, Status>((account.hold(REQUEST_BYTES)?, is_stream.then(|| account.open_window()).transpose()?));
+    let admit = || {
+        Ok::<_, Status>((
+            account.hold(Use::Other, REQUEST_BYTES)?,
+            is_stream.then(|| account.open_window()).transpose()?,
+        ))
+    };
     let (held, window) = match admit() {
         Ok((portion, window)) => (Arc::new(Mutex::new(portion)), window),
         Err(refusal) => return Ok(refusal.into_http()),
     };
-    let (portion, mut lengths) = (held.clone(), Lengths::default());
+    let purpose = if request.uri().path() == "/vinelog.v1.Mail/Send" { Use::Mail } else { Use::Other };
+    let (account, portion, mut lengths) = (account.clone(), held.clone(), Lengths::default());
     let count = move |frame: hyper::Result<Frame<Bytes>>| {
         let frame = frame.map_err(|error| Status::from_error(error.into()))?;
         frame.data_ref().iter().for_each(|data| lengths.read(data));
-        let bytes = (lengths.longest + REQUEST_BYTES as u64 / 2).max(REQUEST_BYTES as u64);
-        if portion.lock().resize(bytes) { Ok(frame) } else { Err(too_much_memory()) }
+        // One that is longer than any may be is refused for that, before room is made for it.
+        let longest = Some(lengths.longest as usize).filter(|longest| *longest <= MAX_MAIL_MESSAGE_BYTES);
+        let bytes = (longest.unwrap_or(0) + REQUEST_BYTES / 2).max(REQUEST_BYTES);
+        account.hold_instead(&mut portion.lock(), purpose, bytes).map(|()| frame)
     };
     let mut response = serve(request.map(|body| Body::new(StreamBody::new(BodyStream::new(body).map(count))))).await?;
+    Outflow::take_over(&mut response);
     let held = (held, window, response.extensions_mut().remove::<Arc<Portion>>());
     Ok(response.map(|body| Body::new(body.map_frame(move |frame| (&held, frame).1))))
+}
+
+impl Portion {
+    /// A response that holds this until its client has taken it.
+    pub(crate) fn lasting_for<T>(self, message: T) -> tonic::Response<T> {
+        let mut response = tonic::Response::new(message);
+        response.extensions_mut().insert(Arc::new(self));
+        response
+    }
 }
 
 impl Lengths {
@@ -62,12 +79,12 @@ impl Lengths {
             if self.left > 0 {
                 let taken = self.left.min(data.len() as u64);
                 (self.left, data) = (self.left - taken, &data[taken as usize..]);
-                self.longest = self.longest.max(self.length - self.left);
                 continue;
             }
             self.length = if self.prefix_read == 0 { 0 } else { self.length << 8 | u64::from(*byte) };
             (self.prefix_read, data) = ((self.prefix_read + 1) % PREFIX_BYTES, rest);
             self.left = if self.prefix_read == 0 { self.length } else { 0 };
+            self.longest = self.longest.max(self.left);
         }
     }
 }

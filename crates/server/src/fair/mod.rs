@@ -5,6 +5,8 @@
 mod account;
 mod disk;
 mod meter;
+mod outflow;
+mod stock;
 mod turns;
 mod usage;
 
@@ -13,9 +15,10 @@ use std::time::Duration;
 use tonic::Status;
 use vinelog_proto::v1::{Reason, Refusal};
 
-pub(crate) use account::{Account, Bounds, Portion};
+pub(crate) use account::{Account, Bounds, Portion, Use};
 pub(crate) use disk::Shares;
 pub(crate) use meter::metered;
+pub(crate) use outflow::Outflow;
 pub(crate) use turns::{AllTurns, ClientExecutor, on_behalf};
 
 /// The refusal of a client who has had its share.

@@ -51,7 +51,9 @@ impl Node {
             return Err(invalid(format!("a message has up to 25 MiB, and goes to from 1 to {MAX_NAMES} names")));
         }
         if !self.mail.room.could_take(body.len()) {
-            return Err(invalid("the message is too long for the servers' inboxes, even for an empty one"));
+            return Err(invalid(
+                "the message is too long for the servers' inboxes, even for an empty one\nhint: `serve --inbox-limit` sets their size",
+            ));
         }
         let given = to.clone();
         let found = self.postal(move |postal| {

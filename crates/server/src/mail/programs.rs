@@ -13,13 +13,15 @@ use vinelog_registry::mail::{Form, Found, Letter, Listed, MessageId};
 use vinelog_registry::{Id, Kind, Refusal, rows};
 
 use crate::access::Peer;
-use crate::fair::{Account, Portion};
+use crate::fair::{Account, Portion, Use};
 use crate::listen::Gate;
 use crate::node::Node;
 use crate::refusal::{reason, registry_refusal};
 use vinelog_http::Certificate;
 
 const WRONG: &str = "wrong name or password";
+const SMTP_IS_FULL: &[u8] = b"421 4.3.2 too many connections; try again later\r\n";
+const POP3_IS_FULL: &[u8] = b"-ERR [SYS/TEMP] too many connections; try again later\r\n";
 
 /// Where mail programs come in.
 pub struct Programs {
@@ -54,7 +56,8 @@ impl Programs {
             let serve = |socket, address, account| {
                 converse(node.clone(), certificate.clone(), is_smtp, socket, address, account)
             };
-            gate.admit(listener, std::future::pending(), serve).await;
+            gate.admit(listener, if is_smtp { SMTP_IS_FULL } else { POP3_IS_FULL }, std::future::pending(), serve)
+                .await;
         };
         tokio::join!(listen(self.smtp, true), listen(self.pop3, false));
     }
@@ -104,7 +107,7 @@ impl Desk for Counter {
     }
 
     fn hold(&self, bytes: usize) -> Result<Portion, No> {
-        self.peer.account.hold(bytes).map_err(no)
+        self.peer.account.hold(Use::Mail, bytes).map_err(no)
     }
 
     async fn check(&self, user: &LoggedIn, name: &str) -> Result<(), No> {

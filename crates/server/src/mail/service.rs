@@ -12,6 +12,7 @@ use vinelog_registry::mail::Form;
 
 use super::inbox::Inboxes;
 use crate::access::Peer;
+use crate::fair::Use;
 use crate::logs::{Replies, Reply};
 use crate::node::Node;
 use crate::refusal::{decode, invalid, later};
@@ -40,8 +41,10 @@ impl Mail for MailService {
 
     async fn load(&self, request: Request<v1::Packet>) -> Reply<v1::Packet> {
         let (peer, inboxes, request) = self.inboxes(request).await?;
-        let _held = peer.account.hold(vinelog_proto::MAX_MAIL_MESSAGE_BYTES)?;
-        packet(&peer, &inboxes.load(decode(&request.content)?).await?)
+        let mut held = peer.account.hold_patiently(Use::Mail, vinelog_proto::MAX_MAIL_MESSAGE_BYTES).await?;
+        let content = encode(&inboxes.load(decode(&request.content)?).await?);
+        peer.account.hold_instead(&mut held, Use::Mail, content.len())?;
+        Ok(held.lasting_for(v1::Packet { content: content.into() }))
     }
 
     async fn receive(&self, request: Request<v1::Packet>) -> Reply<v1::Packet> {

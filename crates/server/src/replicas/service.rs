@@ -9,6 +9,7 @@ use vinelog_proto::v1;
 use vinelog_proto::v1::peers_server::Peers;
 
 use super::parse_placed;
+use crate::fair::Outflow;
 use crate::logs::{Replies, Reply};
 use crate::node::Node;
 use crate::reading;
@@ -66,7 +67,7 @@ impl Peers for PeersService {
         let settled = self.node.settle(&replica).await?.head();
         let from_now =
             v1::ReadRequest { from: settled.checkpoint.size, to: u64::MAX, follow: true, ..Default::default() };
-        Ok(Response::new(reading::stream(self.node.clone(), None, replica, settled, from_now)))
+        Ok(Outflow::response(reading::stream(self.node.clone(), None, replica, settled, from_now)))
     }
 
     async fn fetch(&self, request: Request<v1::FetchRequest>) -> Reply<v1::ReadReply> {

@@ -12,6 +12,7 @@ use vinelog_proto::v1::{self, Reason};
 
 use super::put::Outcome;
 use crate::access::Peer;
+use crate::fair::Use;
 use crate::logs::{Replies, Reply};
 use crate::node::{Node, joined};
 use crate::refusal::{decode, invalid};
@@ -54,7 +55,7 @@ impl Values for ValuesService {
 
 /// Returns the later version that the value has, if that keeps this one out.
 async fn put(node: &Arc<Node>, peer: &Peer, request: v1::PutRequest) -> Result<Option<u64>, Status> {
-    let _held = peer.account.hold(2 * request.value.len() + PUT_BYTES)?;
+    let _held = peer.account.hold(Use::Other, 2 * request.value.len() + PUT_BYTES)?;
     let (signed, (caller, joining)): (Signed, _) = (decode(&request.value)?, node.registered(peer).await?);
     // Otherwise a put that was once refused could be made later, by anyone who saw it.
     if signed.author != (Author { registry: caller.user.registry.0, user: caller.user.id.0, device: caller.device }) {
