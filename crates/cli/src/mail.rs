@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use vinelog_client::limits::MAX_BODY_BYTES;
-use vinelog_client::{Client, ErrorKind, Message};
+use vinelog_client::{Client, ErrorKind, Message, Queued};
 use vinelog_export::MessageJson;
 
 use crate::args::mail::{Fetch, Mail};
@@ -32,12 +32,21 @@ pub(crate) async fn mail(client: &Client, command: Mail, console: Console) -> Ou
             if count == 0 { Err(Failure::Told(ErrorKind::NotFound)) } else { Ok(()) }
         }
         Mail::Fetch(args) => fetch(client, args, console).await,
-        Mail::Queue => client.mail_queue().await?.iter().try_for_each(|queued| {
-            let (id, from, time, cause) = (queued.id, &queued.from, queued.time, queued.cause.as_deref());
-            let text = format!("{id}  {time:.0}  {from}  {}", cause.unwrap_or("on its way"));
-            console.result(text, json!({ "id": id, "from": from, "time": time.to_string(), "cause": cause }))
-        }),
+        Mail::Queue => list_queue(client, console).await,
     }
+}
+
+async fn list_queue(client: &Client, console: Console) -> Outcome {
+    let queue = client.mail_queue().await?;
+    for queued in &queue {
+        let (id, from, time, cause) = (queued.id, &queued.from, queued.time, queued.cause.as_deref());
+        let text = format!("{id}  {time:.0}  {from}  {}", cause.unwrap_or("on its way"));
+        console.result(text, json!({ "id": id, "from": from, "time": time.to_string(), "cause": cause }))?;
+    }
+    if queue.len() >= Queued::MAX_LISTED {
+        crate::console::tell("note", format!("only {} messages are listed, and more may wait", queue.len()));
+    }
+    Ok(())
 }
 
 async fn fetch(client: &Client, Fetch { follow, keep, count }: Fetch, console: Console) -> Outcome {

@@ -70,7 +70,7 @@ pub(crate) fn across(view: &View<'_>, change: &Change) -> Result<()> {
             require(
                 is_odd,
                 Refusal::Invalid,
-                "a log has 1, 3 or 5 replicas: an even one more survives no more losses",
+                "a log has 1, 3 or 5 replicas; 2 and 4 would survive no more losses than 1 and 3",
             )?;
             require(writer.user.registry != view.network, Refusal::Invalid, "a server cannot write a log")?;
             exists_as(view, &writer.user, Kind::User)?;
@@ -134,14 +134,14 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
                 Refusal::NotAllowed,
                 message,
             )?;
-            check_invite(invite.seconds)
+            has_room_for_device(view, user).and_then(|()| check_invite(invite.seconds))
         }
         (Op::Join { invite, label, .. }, Some(user)) => {
             let terms = view.peek(rows::invite(&user))?.ok_or_else(authority::spent_invite)?;
             check_unexpired(view, registry, invite, terms.seconds, now_ms)?;
             let is_new = view.peek(rows::had(&user).and(&change.device))?.is_none();
             require(is_new, Refusal::NotAllowed, "this home was revoked\nhint: set VINELOG_HOME to a new folder")?;
-            below(view, &rows::devices(&user), MAX_DEVICES, "devices for one user")?;
+            has_room_for_device(view, &user)?;
             check_device(view, registry, &change.device, label)
         }
         (Op::Register { name, label, .. }, _) => {
@@ -165,6 +165,11 @@ pub(crate) fn within(view: &View<'_>, change: &Change, now_ms: i64) -> Result<()
             is_free(view, registry, &descriptor.name)?;
             let is_new = view.peek(rows::entry(&at))?.is_none() && view.peek(rows::gone(&at))?.is_none();
             require(is_new, Refusal::Invalid, "this log id cannot be used again")
+        }
+        (Op::Share { what, reader }, Some(owner))
+            if view.has(&registry, &effects::share_key(what, &owner, reader)?)? =>
+        {
+            Ok(())
         }
         (Op::Share { what: Shared::Log(log), .. }, _) => {
             below(view, &rows::shares(log), MAX_SHARES, "shares of one log")
@@ -228,6 +233,10 @@ pub(crate) fn is_free(view: &View<'_>, registry: Id, name: &str) -> Result<()> {
         Some(entry) => Err(Refusal::Taken(view.name_of(&entry))),
         None => Ok(()),
     })
+}
+
+fn has_room_for_device(view: &View<'_>, user: &Ref) -> Result<()> {
+    below(view, &rows::devices(user), MAX_DEVICES, "devices for one user")
 }
 
 pub(crate) fn below<T>(view: &View<'_>, prefix: &Key<T>, limit: usize, what: &str) -> Result<()> {

@@ -38,6 +38,11 @@ pub struct Queued {
     pub cause: Option<String>,
 }
 
+impl Queued {
+    /// The most that [`Client::mail_queue`] returns.
+    pub const MAX_LISTED: usize = vinelog_registry::mail::MAX_PAGE;
+}
+
 impl Client {
     /// Sends a message to users and groups. Once this returns, it reaches each of their inboxes once, or comes back.
     pub async fn send_mail(&self, to: &[impl AsRef<str>], body: impl Into<Vec<u8>>) -> Result<MessageId> {

@@ -28,7 +28,7 @@ use crate::tokens::{Rights, Scopes, Token, Tokens};
 /// For the bodies that a token is sending, and the answers that it has yet to take.
 const MEMORY_BYTES: usize = 64 << 20;
 const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
-const MAX_STREAMS: usize = 1000;
+pub(super) const MAX_STREAMS: usize = 1000;
 /// Its part of the gateway's fetches and scans.
 const MAX_FETCHES: usize = 4;
 const MAX_SCANS: usize = 2;
@@ -213,9 +213,12 @@ fn unknown_token() -> Problem {
     )
 }
 
-pub(super) fn too_much() -> Problem {
+fn too_much() -> Problem {
+    let mib = MEMORY_BYTES >> 20;
     Problem::new(
         Kind::OverShare,
-        "this token has too many bodies, answers or streams under way\nhint: finish or close some",
+        format!(
+            "a token may have {mib} MiB of bodies and answers under way, and this one has no room left\nhint: finish some"
+        ),
     )
 }

@@ -11,9 +11,9 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at, sleep};
 
-use super::caller::{Caller, too_much};
+use super::caller::{self, Caller};
 use super::problem::{Kind, Problem};
-use super::{Gateway, Reply};
+use super::{Gateway, MAX_STREAMS, Reply};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Proxies close a connection that is silent for long.
@@ -45,7 +45,12 @@ struct Feed {
 pub(super) async fn respond(gateway: Arc<Gateway>, caller: Caller, framing: Framing, mut pages: impl Pages) -> Reply {
     let places = [&caller.streams, &gateway.streams].map(|places| places.clone().try_acquire_owned().ok());
     if places.iter().any(Option::is_none) {
-        return Err(too_much());
+        let (whose, most) =
+            if places[0].is_none() { ("this token", caller::MAX_STREAMS) } else { ("the gateway", MAX_STREAMS) };
+        return Err(Problem::new(
+            Kind::OverShare,
+            format!("{whose} has {most} reads and followers under way, which is the limit\nhint: close some"),
+        ));
     }
     let (first, media_type) = match framing {
         Framing::Events => (Some(COMMENT), "text/event-stream"),

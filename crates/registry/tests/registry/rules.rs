@@ -1,9 +1,11 @@
 //! The rules that depend on time, on order, or on a forger.
 
-use vinelog_core::{Identity, encode};
-use vinelog_registry::{Caller, Kind, Op, Ref, Refusal, Role, SignedChange, admit, prove};
+use vinelog_core::{Identity, SigningKey, encode};
+use vinelog_registry::limits::{MAX_DEVICES, MAX_SHARES};
+use vinelog_registry::rows::Invite;
+use vinelog_registry::{Caller, Kind, Op, Ref, Refusal, Role, Shared, SignedChange, admit, prove, voucher_message};
 
-use crate::world::{Person, World};
+use crate::world::{INVITE_SEED, Person, World};
 
 #[test]
 fn an_invite_works_once_until_it_expires_and_only_with_its_key() {
@@ -141,4 +143,29 @@ fn nobody_can_make_a_proof_as_long_as_they_like() {
     });
     assert!(refusal.unwrap().to_string().contains("rests on more than"));
     world.by_admin(Op::Delete(group)).unwrap();
+}
+
+#[test]
+fn at_the_limit_a_share_can_be_repeated_and_no_other_made() {
+    let mut world = World::new();
+    let (main, reader) = (world.main, world.user(world.main, "bob@main").at);
+    let share = |number| Op::Share { what: Shared::Pattern(main, format!("{number}/*@main")), reader };
+    (0..MAX_SHARES).for_each(|number| _ = world.by_admin(share(number)).unwrap());
+    world.by_admin(share(0)).unwrap();
+    assert!(world.by_admin(share(MAX_SHARES)).unwrap_err().to_string().contains("1024 shared patterns"));
+}
+
+#[test]
+fn a_user_with_all_the_devices_allowed_gets_no_invite_for_another() {
+    let mut world = World::new();
+    let (alice, key) = (world.user(world.main, "alice@main"), SigningKey::from_seed(&INVITE_SEED));
+    let first = alice.identity.signing_key().public();
+    let inviting = Op::Invite { user: alice.at, invite: Invite { key: key.public(), seconds: 60, first: Some(first) } };
+    for _ in 1..MAX_DEVICES {
+        let (invite, identity) = (world.by(&alice, inviting.clone()).unwrap(), Identity::generate());
+        let voucher = key.sign(&voucher_message(&invite, &identity.signing_key().public()));
+        let joining = Op::Join { invite, voucher, first, reader: identity.reader_key(), label: String::new() };
+        world.by(&Person { at: alice.at, identity }, joining).unwrap();
+    }
+    assert!(world.by(&alice, inviting).unwrap_err().to_string().contains("64 devices"));
 }

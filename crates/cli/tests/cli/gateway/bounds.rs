@@ -53,6 +53,7 @@ fn slow_senders_are_bounded_and_then_cut_off() {
         stalled.push(begin(&gateway, &http, &format!("POST {RECORDS}"), &nearly_all));
         stalled.len() > 56 && http.post(RECORDS, vec![0; 1 << 20]).status == 429
     });
+    http.post(RECORDS, vec![0; 1 << 20]).refused(429, "64 MiB");
     gateway.client("other", &["--append", "*"]).post(RECORDS, vec![0; 1 << 20]).expect(201);
     drop(stalled);
     eventually("it is given back", || http.post(RECORDS, vec![0; 1 << 20]).status == 201);
