@@ -75,12 +75,14 @@ impl Report {
         use Target::{AtLeast, AtMost};
         let of = |rounds: &[Round], figure: Figure| median(rounds.iter().map(figure).collect());
         let (own, nats, redis) = (|f| of(&self.vinelog, f), |f| of(&self.nats, f), |f| of(&self.redis, f));
-        let (faster, disk) =
-            (nats(APPENDS).max(redis(APPENDS)), self.nearness(LARGE, |limits| limits.synced_bytes_per_s / 2.0));
+        let faster = nats(APPENDS).max(redis(APPENDS));
+        let disk = self.nearness(LARGE, |limits| limits.synced_bytes_per_s() / 2.0);
+        let cached = self.nearness(LARGE, |limits| limits.cached_bytes_per_s / 2.0);
         let mut targets = vec![
             ("Pipelined appends, × the faster peer".into(), own(APPENDS) / faster, AtLeast(4.0)),
             ("The same, public".into(), own(PUBLIC) / faster, AtLeast(7.0)),
             ("64 KiB records, % of what the disk can sync twice".into(), disk, AtLeast(70.0)),
+            ("The same, of what it can through the page cache".into(), cached, AtLeast(70.0)),
             ("Replay, × NATS".into(), own(REPLAY) / nats(REPLAY), AtLeast(2.5)),
             ("Replay of single appends, × batched".into(), own(SINGLES_REPLAY) / own(REPLAY), AtLeast(0.5)),
             ("One at a time, × Redis".into(), own(SINGLE) / redis(SINGLE), AtMost(2.0)),
@@ -106,9 +108,10 @@ impl Report {
 
     fn write_limits(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const PLAIN_BYTES: f64 = RECORD_BYTES as f64 + HEADER_BYTES;
-        let limits: [(&str, Limit); 5] = [
+        let limits: [(&str, Limit); 6] = [
             ("One sync, µs", |limits| limits.sync_us),
-            ("Writing and syncing, MB a second", |limits| limits.synced_bytes_per_s / 1e6),
+            ("Writing and syncing, MB a second", |limits| limits.direct_bytes_per_s / 1e6),
+            ("The same through the page cache", |limits| limits.cached_bytes_per_s / 1e6),
             ("Hashing a record into a tree, ns", |limits| limits.hash_ns),
             ("Signing, µs", |limits| limits.sign_us),
             ("Checking a signature, µs", |limits| limits.check_us),
@@ -122,10 +125,10 @@ impl Report {
         }
         let rows: [(&str, Figure, Limit); 7] = [
             ("Pipelined | The disk, for journal and server", APPENDS, |it| {
-                it.synced_bytes_per_s / (2.0 * PLAIN_BYTES + SEAL_BYTES)
+                it.synced_bytes_per_s() / (2.0 * PLAIN_BYTES + SEAL_BYTES)
             }),
-            ("Public | The same", PUBLIC, |it| it.synced_bytes_per_s / (2.0 * PLAIN_BYTES)),
-            ("64 KiB records | The same", LARGE, |it| it.synced_bytes_per_s / 2.0),
+            ("Public | The same", PUBLIC, |it| it.synced_bytes_per_s() / (2.0 * PLAIN_BYTES)),
+            ("64 KiB records | The same", LARGE, |it| it.synced_bytes_per_s() / 2.0),
             ("Replay | Hashing on all cores", REPLAY, |it| it.cores * 1e9 / it.hash_ns),
             ("1,000 subscribers | The same", DELIVERED, |it| it.cores * 1e9 / it.hash_ns),
             (
