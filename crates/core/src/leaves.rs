@@ -44,10 +44,11 @@ impl Leaves {
     }
 
     /// The whole records at the start of `bytes`.
-    pub fn salvage(bytes: Bytes) -> Self {
+    pub fn salvage(mut bytes: Bytes) -> Self {
         let mut walk = LeafIter(&bytes);
         let count = walk.by_ref().count() as u64;
-        Self { bytes: bytes.slice(..bytes.len() - walk.0.len()), count }
+        bytes.truncate(bytes.len() - walk.0.len());
+        Self { bytes, count }
     }
 
     pub(crate) fn counted(bytes: Bytes, count: u64) -> Self {

@@ -150,7 +150,8 @@ fn plan_trim(view: &View<'_>, keep: Retention, now_ms: u64) -> Result<Plan, Stor
     }
     let mut first = base.tree.size();
     if let Some(extent) = oldest_kept.as_ref().filter(|_| base.total_bytes < surplus_end) {
-        let records = view.load(std::slice::from_ref(extent))?[0].whole_from(first, u64::MAX).unwrap_or_default();
+        let records =
+            view.load(std::slice::from_ref(extent))?.remove(0).whole_from(first, u64::MAX).unwrap_or_default();
         let mut end = base.total_bytes;
         let surplus = records.iter().take_while(|leaf| {
             end += leaves::encoded_bytes(leaf.stored().len()) as u64;

@@ -126,7 +126,9 @@ impl View<'_> {
         })?;
         let batches = self.load(&extents)?;
         let (mut runs, mut end) = (Vec::with_capacity(batches.len()), range.start);
-        for batch in &batches {
+        self.edges.replace(vec![batches[0].clone(), batches[batches.len() - 1].clone()]);
+        for batch in batches {
+            let batch_end = batch.range.end;
             match batch.whole_from(end, range.end) {
                 Ok(run) => {
                     end += run.count();
@@ -135,11 +137,10 @@ impl View<'_> {
                 Err(error) if runs.is_empty() => return Err(error),
                 Err(_) => break,
             }
-            if end < batch.range.end {
+            if end < batch_end {
                 break;
             }
         }
-        self.edges.replace(vec![batches[0].clone(), batches[runs.len() - 1].clone()]);
         Ok(Chunk { leaves: Leaves::concat(runs), proof: tree::prove_range(self, range.start..end, size)? })
     }
 
@@ -310,14 +311,13 @@ impl Batch {
     }
 
     /// The records from leaf index `from`, up to `to`, the batch's end or damage.
-    pub(crate) fn whole_from(&self, from: u64, to: u64) -> Result<Leaves, StoreError> {
+    pub(crate) fn whole_from(mut self, from: u64, to: u64) -> Result<Leaves, StoreError> {
         let to = match self.damaged.iter().find(|damaged| damaged.end > from) {
             Some(damaged) if damaged.start <= from => return Err(StoreError::Damaged(damaged.clone())),
             Some(damaged) => to.min(damaged.start),
             None => to.min(self.range.end),
         };
-        let mut leaves = self.leaves.clone();
-        leaves.split_to(from - self.range.start);
-        Ok(leaves.split_to(to - from))
+        self.leaves.split_to(from - self.range.start);
+        Ok(self.leaves.split_to(to - from))
     }
 }
