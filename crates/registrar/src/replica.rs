@@ -24,6 +24,8 @@ use crate::{Hearsay, Place, SubmitError};
 const CACHE_BYTES: usize = 16 << 20;
 /// How long a change waits for a majority before its outcome is called unknown.
 const MAJORITY_TIMEOUT: Duration = Duration::from_secs(4);
+/// A node whose disk has failed it leaves elections to the others for this long, which is more than they take.
+const STAND_BACK_FOR: Duration = Duration::from_secs(8);
 const NODE: &str = "node";
 const VERSION: u32 = 1;
 
@@ -107,10 +109,15 @@ impl Replica {
         if let Some(raft) = slot.as_ref().filter(|raft| raft.metrics().borrow_watched().running_state.is_ok()) {
             return Ok(raft.clone());
         }
+        // A full disk may still take a vote, so its node could win each election and then fail at the first change.
+        let stands_back = slot.is_some() && !self.is_alone();
         shut_down(slot).await;
         let (log, machine) = (Log(self.machine.tables.clone()), self.machine.clone());
-        let raft = Raft::new(self.node, config()?, self.peers.clone(), log, machine).await.map_err(io::Error::other)?;
-        *slot = Some(raft.clone());
+        let raft = Raft::new(self.node, config(!stands_back)?, self.peers.clone(), log, machine);
+        let raft = slot.insert(raft.await.map_err(io::Error::other)?).clone();
+        if stands_back {
+            tokio::spawn(stand_again(raft.clone()));
+        }
         let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
         let start =
             async { if answered(&raft, voters).await? == [self.node] { self.lead(&raft).await } else { Ok(()) } };
@@ -123,8 +130,8 @@ impl Replica {
 
     /// Stops Raft for good.
     pub(crate) async fn stop(&self) {
-        if let Slot::Open(mut slot) = std::mem::replace(&mut *self.raft.lock().await, Slot::Closed) {
-            shut_down(&mut slot).await;
+        if let Slot::Open(slot) = std::mem::replace(&mut *self.raft.lock().await, Slot::Closed) {
+            shut_down(&slot).await;
         }
     }
 
@@ -189,11 +196,16 @@ pub(crate) fn takes_no_changes(cause: impl std::fmt::Display) -> Refusal {
     Refusal::Unknown(format!("the registry takes no changes now: {cause}"))
 }
 
-async fn shut_down(slot: &mut Option<Node>) {
+async fn stand_again(raft: Node) {
+    let waiter = raft.wait(Some(STAND_BACK_FOR));
+    let _ = waiter.metrics(|metrics| metrics.running_state.is_err(), "stop").await;
+    raft.runtime_config().elect(true);
+}
+
+async fn shut_down(slot: &Option<Node>) {
     if let Some(raft) = slot {
         let _ = raft.shutdown().await;
     }
-    *slot = None;
 }
 
 /// The registries that have a file. One that a later release wrote is an error.
@@ -231,7 +243,7 @@ pub(crate) fn file_name(registry: Id) -> String {
     format!("{registry}.v{VERSION}")
 }
 
-fn config() -> io::Result<Arc<Config>> {
+fn config(may_lead: bool) -> io::Result<Arc<Config>> {
     let config = Config {
         heartbeat_interval: 200,
         election_timeout_min: 1000,
@@ -242,6 +254,8 @@ fn config() -> io::Result<Arc<Config>> {
         max_payload_entries: 16,
         backoff: Some("100ms 250ms 500ms 500ms".to_owned()),
         enable_pre_vote: Some(true),
+        enable_elect: may_lead,
+        enable_leader_restore: Some(may_lead),
         // A snapshot costs nothing, and lets the log be purged.
         snapshot_policy: SnapshotPolicy::LogsSinceLast(1000),
         ..Config::default()

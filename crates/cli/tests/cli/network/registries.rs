@@ -1,5 +1,6 @@
 //! Registries on several servers.
 
+use super::disk::Disk;
 use super::fleet::Fleet;
 use crate::harness::{eventually, files, numbers};
 
@@ -145,4 +146,26 @@ fn a_registry_whose_voter_was_replaced_says_how_to_go_on_and_holds_up_no_other()
     net.restart(2);
     net.patiently(&["group", "create", "team@lab"]);
     net.wait_holding("lab", "bC");
+}
+
+/// A leader that could still save its vote won each election, and then failed at the first change.
+#[test]
+fn a_registry_takes_changes_whichever_disk_is_full() {
+    let mut net = Fleet::new(None, &[]);
+    let Some(disks) = (0..3).map(|_| Disk::new()).collect() else { return };
+    net.disks = disks;
+    let net = net.grown_to(3);
+    net.wait_holding("main", "ABC");
+    for (at, disk) in net.disks.iter().enumerate() {
+        disk.fill();
+        for number in 0..60 {
+            let name = format!("group-{at}-{number}");
+            // A change that was in doubt may have been made.
+            eventually("the group is made", || {
+                net.run(&["group", "create", &name]).code == Some(0)
+                    || net.run(&["group", "members", &name]).code == Some(0)
+            });
+        }
+        disk.make_room();
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use vinelog_client::{Client, Error, ErrorKind, Joining, Log, Mailbox, Message, Notice, Query, Role};
 
@@ -175,7 +175,9 @@ impl Clients {
     /// A fault may keep a client waiting or in doubt, and must do nothing worse.
     pub fn allow<T>(&self, who: &str, outcome: Result<T, Error>) -> Option<T> {
         match &outcome {
-            Err(error) if matches!(error.kind(), ErrorKind::TryLater | ErrorKind::Journaled | ErrorKind::Unknown) => {}
+            Err(error) if matches!(error.kind(), ErrorKind::TryLater | ErrorKind::Journaled | ErrorKind::Unknown) => {
+                self.history().last_errors.insert(who.to_owned(), (Instant::now(), error.to_string()));
+            }
             Err(error @ Error::RolledBack { .. }) => {
                 self.history().violations.push(format!("a record that was read is taken back: {who}: {error}"))
             }

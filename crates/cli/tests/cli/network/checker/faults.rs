@@ -182,6 +182,7 @@ impl Check {
     fn fill_disks(&mut self, victim: usize) -> Verdict {
         self.net.disks[victim].fill();
         self.progress()?;
+        self.recovery()?;
         if self.rng.bool() {
             self.net.restart(victim);
         }

@@ -1,6 +1,7 @@
 //! What clients were told, and whether it can all be true. No I/O.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Instant;
 
 use super::slots::Slots;
 
@@ -14,6 +15,8 @@ pub struct History {
     pub slots: Slots,
     pub removed_users: Vec<String>,
     pub violations: Vec<String>,
+    /// What last kept each client waiting, and when.
+    pub last_errors: BTreeMap<String, (Instant, String)>,
 }
 
 #[derive(Default)]

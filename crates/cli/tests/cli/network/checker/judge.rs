@@ -37,7 +37,7 @@ impl Check {
         })
     }
 
-    /// After a fault of all servers, checks the newest values, and waits until the registry takes changes.
+    /// After a fault that may have stopped the registry, checks the newest values, and waits until the registry takes changes.
     pub fn recovery(&self) -> Verdict {
         let removed = self.clients.history().removed_users.len();
         self.get_last_keys(RECENT_KEYS)?;
@@ -108,13 +108,12 @@ impl Check {
             let mut history = self.clients.history();
             if !is_done && started.elapsed() > PROGRESS_TIMEOUT {
                 let state = |log: &&str| {
-                    (*log).to_owned()
-                        + &format!(
-                            " {} {:?}",
-                            history.acknowledged(log),
-                            FOLLOWERS.map(|name| history.followed(log, name))
-                        )
+                    let followed = FOLLOWERS.map(|name| history.followed(log, name));
+                    format!("{log} {} {followed:?}", history.acknowledged(log))
                 };
+                for (who, (at, error)) in &history.last_errors {
+                    eprintln!("    {who}, {:.1?} ago: {error}", at.elapsed());
+                }
                 let state: Vec<String> = LOGS.iter().map(state).collect();
                 let mail = history.mail_counts("reader");
                 history.violations.push(format!(
